@@ -1,0 +1,100 @@
+// Checked access to arrays. Nothing is converted or copied: a kernel writes to the caller's memory.
+#pragma once
+
+#include <pybind11/numpy.h>
+
+#include <initializer_list>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include "core/portable.hpp"
+
+namespace saltus::bindings {
+
+namespace py = pybind11;
+
+// In a shape, accepts any length and stores it.
+struct Extent {
+  Extent(Index length) : expected(length) {}
+  Extent(Index* found) : found(found) {}
+
+  Index expected = 0;
+  Index* found = nullptr;
+};
+
+using Shape = std::initializer_list<Extent>;
+
+inline void require(bool condition, const char* message) {
+  if (!condition) throw py::value_error(message);
+}
+
+template <class Length>
+void check_shape(const char* name, const Length* lengths, Index rank, Shape shape) {
+  bool matches = rank == Index(shape.size());
+  for (Index axis = 0; matches && axis < rank; ++axis) {
+    const Extent& extent = shape.begin()[axis];
+    if (extent.found) *extent.found = lengths[axis];
+    matches = extent.found || extent.expected == lengths[axis];
+  }
+  if (matches) return;
+  std::string message = std::string(name) + " has shape (";
+  for (Index axis = 0; axis < rank; ++axis) message += std::to_string(lengths[axis]) + ",";
+  message += "), but needs (";
+  for (const Extent& extent : shape) {
+    message += extent.found ? std::string("any,") : std::to_string(extent.expected) + ",";
+  }
+  throw py::value_error(message + ")");
+}
+
+// Reads NumPy arrays, and keeps them alive for as long as it lives itself.
+class HostArrays {
+ public:
+  // `T` is const unless the kernel writes.
+  template <class T>
+  T* get(py::handle object, const char* name, Shape shape) {
+    using Value = std::remove_const_t<T>;
+    if (!py::isinstance<py::array_t<Value>>(object)) {
+      throw py::type_error(std::string(name) + " must be a NumPy array of " +
+                           std::string(py::str(py::dtype::of<Value>())));
+    }
+    auto array = py::reinterpret_borrow<py::array>(object);
+    check_shape(name, array.shape(), array.ndim(), shape);
+    const bool aligned = reinterpret_cast<std::uintptr_t>(array.data()) % alignof(Value) == 0;
+    if (!(array.flags() & py::array::c_style) || !aligned) {
+      throw py::value_error(std::string(name) + " must be contiguous in C order, and aligned");
+    }
+    if (!std::is_const_v<T> && !array.writeable()) {
+      throw py::value_error(std::string(name) + " must be writable");
+    }
+    held_.push_back(array);
+    return static_cast<T*>(const_cast<void*>(array.data()));
+  }
+
+ private:
+  std::vector<py::object> held_;
+};
+
+// An attribute of a record.
+template <class T, class Arrays>
+T* field(Arrays& arrays, py::handle record, const char* name, Shape shape) {
+  return arrays.template get<T>(py::object(record.attr(name)), name, shape);
+}
+
+// An attribute that may be None, which gives null.
+template <class T, class Arrays>
+T* optional_field(Arrays& arrays, py::handle record, const char* name, Shape shape) {
+  const py::object value = record.attr(name);
+  return value.is_none() ? nullptr : arrays.template get<T>(value, name, shape);
+}
+
+template <class T>
+T scalar_field(py::handle record, const char* name) {
+  try {
+    return record.attr(name).cast<T>();
+  } catch (const py::cast_error&) {
+    throw py::type_error(std::string(name) + " has the wrong type, or is out of range");
+  }
+}
+
+}  // namespace saltus::bindings

@@ -1,0 +1,127 @@
+// Reads the records of saltus.backends.contract. `Arrays` decides where their memory lives.
+#pragma once
+
+#include "bindings/table.hpp"
+
+namespace saltus::bindings {
+
+template <class Arrays>
+Data read_data(Arrays& arrays, py::handle record, const Model& model, bool needs_targets) {
+  Data data{};
+  data.rows = scalar_field<Index>(record, "rows");
+  require(data.rows >= 1 && data.rows <= Index{1} << 48, "rows is out of range");
+  const Index panels = (data.rows + panel_rows - 1) / panel_rows;
+  data.features = field<const float>(arrays, record, "features",
+                                     {panels, model.network.layers[0].inputs + 1, panel_rows});
+  if (!needs_targets) return data;
+  data.targets = field<const float>(arrays, record, "targets",
+                                    {panels, model.likelihood.targets + 1, panel_rows});
+  data.tallies = field<const double>(arrays, record, "tallies", {&data.tally_count, 3});
+  return data;
+}
+
+template <class Arrays>
+Chains read_chains(Arrays& arrays, py::handle record, const Model& model) {
+  Chains chains{};
+  const Index size = model.network.size;
+  chains.weights = field<float>(arrays, record, "weights", {&chains.count, size});
+  const Index count = chains.count;
+  chains.seed = scalar_field<std::uint64_t>(record, "seed");
+  chains.identity = field<const std::uint32_t>(arrays, record, "identity", {count});
+  chains.events = field<std::uint64_t>(arrays, record, "events", {count});
+  chains.velocity = field<float>(arrays, record, "velocity", {count, size});
+  chains.scales = field<double>(arrays, record, "scales", {count, model.scale_count});
+  chains.step_size = field<double>(arrays, record, "step_size", {count});
+  chains.steps = field<const double>(arrays, record, "steps", {count});
+  chains.coherence = field<const double>(arrays, record, "coherence", {count});
+  chains.curvature = optional_field<const float>(arrays, record, "curvature", {count, size});
+  chains.stretch = field<const float>(arrays, record, "stretch", {count, &chains.rank});
+  chains.directions = field<const float>(arrays, record, "directions", {count, chains.rank, size});
+  return chains;
+}
+
+inline Dynamics read_dynamics(py::handle record) {
+  const Dynamics dynamics{
+      scalar_field<bool>(record, "isokinetic"),      scalar_field<bool>(record, "adjusted"),
+      scalar_field<Index>(record, "max_tree_depth"), scalar_field<double>(record, "step_jitter"),
+      scalar_field<double>(record, "length_jitter"), scalar_field<double>(record, "target")};
+  require(dynamics.max_tree_depth >= 0 && dynamics.max_tree_depth <= 30,
+          "max_tree_depth must be from 0 to 30");
+  require(dynamics.max_tree_depth == 0 || (dynamics.adjusted && !dynamics.isokinetic),
+          "NUTS is adjusted and Euclidean");
+  return dynamics;
+}
+
+template <class Arrays>
+Trace read_trace(Arrays& arrays, py::handle record, const Model& model, Index chains, Index first,
+                 Index count, Index thin) {
+  Trace trace{};
+  const Index size = model.network.size;
+  trace.weights = field<float>(arrays, record, "weights", {chains, &trace.capacity, size});
+  const Index capacity = trace.capacity;
+  require(first >= 0 && count >= 0 && count <= max_size && first <= capacity - count,
+          "the draws do not fit the trace");
+  require(thin >= 1 && thin <= max_size, "thin is out of range");
+  trace.first = first;
+  trace.count = count;
+  trace.thin = thin;
+  trace.scales = field<double>(arrays, record, "scales", {chains, capacity, model.scale_count});
+  trace.statistics =
+      field<double>(arrays, record, "statistics", {chains, capacity, Index(Statistic::count)});
+  trace.gradients = optional_field<float>(arrays, record, "gradients", {chains, capacity, size});
+  trace.power = optional_field<float>(arrays, record, "power", {chains, size});
+  const auto* gains = optional_field<const double>(arrays, record, "gains", {capacity, thin});
+  trace.gains = gains ? gains + first * thin : nullptr;
+  return trace;
+}
+
+template <class Arrays>
+Draws read_draws(Arrays& arrays, py::handle record, const Model& model) {
+  Draws draws{};
+  draws.weights = field<const float>(arrays, record, "weights", {&draws.count, model.network.size});
+  require(draws.count >= 1, "there are no draws");
+  draws.noise =
+      field<const double>(arrays, record, "noise", {draws.count, model.likelihood.targets});
+  return draws;
+}
+
+template <class Arrays>
+Summary read_summary(Arrays& arrays, py::handle record, const Model& model, Index rows) {
+  Summary summary{};
+  const Likelihood& likelihood = model.likelihood;
+  const Index columns = readout_columns(likelihood, Readout::mean);
+  summary.moments = optional_field<double>(arrays, record, "moments", {3, rows, columns});
+  summary.log_prob = optional_field<double>(arrays, record, "log_prob", {rows});
+  summary.quantiles = optional_field<double>(arrays, record, "quantiles",
+                                             {&summary.level_count, rows, likelihood.targets});
+  if (!summary.quantiles) return summary;
+  require(likelihood.observation == Observation::gaussian ||
+              likelihood.observation == Observation::heteroscedastic,
+          "quantiles need a normal likelihood");
+  summary.levels = field<const double>(arrays, record, "levels", {summary.level_count, 2});
+  return summary;
+}
+
+template <class Arrays>
+Evaluation read_evaluation(Arrays& arrays, py::handle record, const Model& model) {
+  Evaluation evaluation{};
+  const Index size = model.network.size, scales = model.scale_count;
+  evaluation.weights = field<const float>(arrays, record, "weights", {&evaluation.count, size});
+  const Index count = evaluation.count;
+  evaluation.scales = field<double>(arrays, record, "scales", {count, scales});
+  evaluation.log_density = field<double>(arrays, record, "log_density", {count});
+  evaluation.weight_gradient = field<float>(arrays, record, "weight_gradient", {count, size});
+  evaluation.scale_gradient = field<double>(arrays, record, "scale_gradient", {count, scales});
+  return evaluation;
+}
+
+template <class Arrays>
+Ascent read_ascent(Arrays& arrays, py::handle record, const Model& model, Index chains) {
+  Ascent ascent{};
+  ascent.units = field<const float>(arrays, record, "units", {model.network.size});
+  ascent.rates = field<const double>(arrays, record, "rates", {&ascent.steps});
+  ascent.log_density = field<double>(arrays, record, "log_density", {chains});
+  return ascent;
+}
+
+}  // namespace saltus::bindings

@@ -1,0 +1,88 @@
+// The joint density of the weights and the logs of the learned scales, with every constant.
+#pragma once
+
+#include "core/posterior.hpp"
+
+namespace saltus {
+inline namespace SALTUS_TARGET {
+
+// Calls visit(first scale, number of scales, weights under each) for each level of a group's
+// scales.
+template <class Visitor>
+SALTUS_FUNCTION void each_level(const Group& group, Visitor visit) {
+  const Index count = group.inputs * group.outputs;
+  if (group.weight_scales != absent) visit(group.weight_scales, count, Index{1});
+  if (group.input_scales != absent) visit(group.input_scales, group.inputs, group.outputs);
+  visit(group.scale, Index{1}, count);
+}
+
+template <class P>
+SALTUS_FUNCTION double joint_log_density(P& posterior, const typename P::Point& point) {
+  const Model& model = posterior.model;
+  const double* scales = posterior.scales;
+  double total = point.log_density;
+  for (Index g = 0; g < model.group_count; ++g) {
+    const Group& group = model.groups[g];
+    total += double(group.inputs * group.outputs) *
+             with_prior(group, [](auto prior) { return prior.normaliser(); });
+    each_level(group, [&](Index first, Index count, Index members) {
+      total -= double(members) * posterior.team.precise_sum(
+                                     count, [&](Index s) { return std::log(scales[first + s]); });
+    });
+  }
+  for (Index k = 0; k < model.likelihood.targets; ++k) {
+    total += posterior.total_normaliser(k, posterior.noise_scale(k));
+  }
+  return total + posterior.team.precise_sum(model.scale_count, [&](Index s) {
+    return log_hyperprior(model.hyperpriors[s], scales[s]).value;
+  });
+}
+
+// The joint density's derivative in the log of each scale.
+template <class P>
+SALTUS_FUNCTION void scale_gradient(P& posterior, const typename P::Point& point, double* slopes) {
+  auto& team = posterior.team;
+  const Model& model = posterior.model;
+  const double* scales = posterior.scales;
+  team.each(model.scale_count, [&](Index s) {
+    slopes[s] = log_hyperprior(model.hyperpriors[s], scales[s]).scale_slope;
+  });
+
+  for (Index g = 0; g < model.group_count; ++g) {
+    const Group& group = model.groups[g];
+    const float* weights = point.position + group.start;
+    const float* inverse = posterior.inverse_scales() + group.start;
+    with_prior(group, [&](auto prior) {
+      const auto slope = [=](Index j) {
+        const float z = weights[j] * inverse[j];
+        return prior(z).slope * z - 1;
+      };
+      each_level(group, [&](Index first, Index count, Index members) {
+        if (count == 1) {
+          const double total = sum(team, members, slope);
+          team.once([&] { slopes[first] += total; });
+          return;
+        }
+        team.each(count, [&](Index s) {
+          for (Index j = 0; j < members; ++j) slopes[first + s] += slope(s * members + j);
+        });
+      });
+    });
+  }
+
+  const Likelihood& likelihood = model.likelihood;
+  for (Index k = 0; likelihood.scales != absent && k < likelihood.targets; ++k) {
+    const double scale = posterior.noise_scale(k);
+    double slope = point.sums[likelihood.targets + k];
+    if (likelihood.observation == Observation::gaussian) {
+      slope -= 2 * gain(likelihood, scale) * point.sums[k];
+    }
+    slope += posterior.over_rows(
+        k, [&](double y) { return normaliser(likelihood, y, scale).scale_slope; });
+    const double above_floor = scales[likelihood.scales + k] / scale;
+    team.once([&] { slopes[likelihood.scales + k] += slope * above_floor * above_floor; });
+  }
+}
+
+}  // namespace SALTUS_TARGET
+}  // namespace saltus

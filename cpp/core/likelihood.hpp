@@ -1,0 +1,286 @@
+// The likelihoods: what one row's outputs say about its targets.
+//
+// A log likelihood is `gain * fit + normaliser`. The fit depends on the weights, and is computed in
+// float32 for every row at every step. The gain and the normaliser depend on the noise scale alone,
+// and are computed in float64 when it changes. Keeping them apart keeps a sum over a million rows
+// accurate.
+//
+// `score` reads a row's outputs for target k and overwrites them with `weight` times the gradient
+// of the fit. `predict` reports a mean and a spread for each column of a prediction: the variance
+// of a number, or a class's term of the entropy.
+#pragma once
+
+#include <cmath>
+
+#include "core/math.hpp"
+#include "core/records.hpp"
+
+namespace saltus {
+inline namespace SALTUS_TARGET {
+
+// One column of a panel after another, at one row or one vector of rows.
+template <class T>
+struct Columns {
+  T* first;
+
+  SALTUS_FORMULA T& operator[](Index column) const {
+    return first[column * Index(panel_rows * sizeof(float) / sizeof(T))];
+  }
+};
+
+// What the formulas need to know about one target, at the present noise scale.
+struct Noise {
+  float variance, precision, df, shift;
+  Index stride;  // between a target's outputs, or the number of classes
+
+  SALTUS_FUNCTION static Noise of(const Likelihood& likelihood, Index target, double scale) {
+    const bool classes = likelihood.observation == Observation::categorical;
+    return {float(scale * scale), float(1 / (scale * scale)), float(likelihood.df),
+            float(likelihood.shifts[target]), classes ? likelihood.outputs : likelihood.targets};
+  }
+};
+
+// A row's fit, and its derivative in the log of the noise scale.
+template <class T>
+struct Score {
+  T fit, scale_slope;
+};
+
+// The normaliser, and its derivative in the log of the noise scale.
+struct Normaliser {
+  double value, scale_slope;
+};
+
+// For positive x, by Stirling's series. The C library's lgamma writes to a global variable.
+SALTUS_FUNCTION double log_gamma(double x) {
+  double product = 1;
+  for (; x > 0 && x < 10; x += 1) product *= x;
+  const double inverse_square = 1 / (x * x);
+  const double series =
+      1.0 / 12 -
+      inverse_square * (1.0 / 360 - inverse_square * (1.0 / 1260 - inverse_square / 1680));
+  return (x - 0.5) * std::log(x) - x + log_sqrt_two_pi + series / x - std::log(product);
+}
+
+SALTUS_FUNCTION double digamma(double x) {
+  double total = 0;
+  for (; x > 0 && x < 10; x += 1) total -= 1 / x;
+  const double inverse_square = 1 / (x * x);
+  return total + std::log(x) - 0.5 / x -
+         inverse_square * (1.0 / 12 - inverse_square * (1.0 / 120 - inverse_square / 252));
+}
+
+// Of the standard Student-t density.
+SALTUS_FUNCTION double student_t_normaliser(double df) {
+  return log_gamma((df + 1) / 2) - log_gamma(df / 2) - std::log(df * pi) / 2;
+}
+
+// Its fit is at unit noise and its gain is the precision, so a new noise scale needs no new fit.
+struct Gaussian {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise) {
+    const T residual = y - outputs[k];
+    outputs[k] = weight * residual;
+    return {-0.5f * residual * residual, T{}};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double, double scale, double) {
+    return {-std::log(scale) - log_sqrt_two_pi, -1};
+  }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise noise, Report report) {
+    report(k, outputs[k], splat<T>(noise.variance));
+  }
+};
+
+// The means come first, then the log of each sd. The noise scale is only the floor.
+struct Heteroscedastic {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise noise) {
+    const T residual = y - outputs[k];
+    const T learned = exponential(2.0f * outputs[k + noise.stride]);
+    const T variance = learned + noise.variance;
+    const T precision = 1.0f / variance;
+    const T square = residual * residual * precision;
+    outputs[k] = weight * residual * precision;
+    outputs[k + noise.stride] = weight * (square - 1.0f) * (learned * precision);
+    return {-0.5f * (square + logarithm(variance)), T{}};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double, double, double) {
+    return {-log_sqrt_two_pi, 0};
+  }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise noise, Report report) {
+    report(k, outputs[k], exponential(2.0f * outputs[k + noise.stride]) + noise.variance);
+  }
+};
+
+struct StudentT {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise noise) {
+    const T residual = y - outputs[k];
+    const T scaled = residual * (noise.precision / noise.df);
+    const T pull = (noise.df + 1.0f) * scaled / (1.0f + residual * scaled);
+    outputs[k] = weight * pull;
+    return {-0.5f * (noise.df + 1.0f) * logarithm_of_one_plus(residual * scaled), pull * residual};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double, double scale, double df) {
+    return {student_t_normaliser(df) - std::log(scale), -1};
+  }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise noise, Report report) {
+    const float inflation = noise.df > 2 ? noise.df / (noise.df - 2) : HUGE_VALF;
+    report(k, outputs[k], splat<T>(noise.variance * inflation));
+  }
+};
+
+struct Bernoulli {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise) {
+    const T sign = 2.0f * y - 1.0f;
+    const T margin = sign * outputs[k];
+    const T odds = exponential(-magnitude(margin));
+    outputs[k] = weight * sign * (margin < 0.0f ? splat<T>(1) : odds) / (1.0f + odds);
+    return {at_most(margin, T{}) - logarithm_of_one_plus(odds), T{}};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double, double, double) { return {0, 0}; }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise, Report report) {
+    for (int label = 0; label < 2; ++label) {
+      const T probability = logistic(label ? outputs[k] : -outputs[k]);
+      report(2 * k + label, probability, -probability * logarithm(probability));
+    }
+  }
+};
+
+// One target, whose value is the index of the class.
+struct Categorical {
+  template <class T>
+  static SALTUS_FORMULA T largest(Columns<T> logits, Index classes) {
+    T top = logits[0];
+    for (Index c = 1; c < classes; ++c) top = at_least(top, logits[c]);
+    return top;
+  }
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index, T y, T weight, Noise noise) {
+    const T top = largest(outputs, noise.stride);
+    T total{}, chosen{};
+    for (Index c = 0; c < noise.stride; ++c) {
+      const T logit = outputs[c] - top;
+      chosen = y == float(c) ? logit : chosen;
+      outputs[c] = exponential(logit);
+      total += outputs[c];
+    }
+    const T share = weight / total;
+    for (Index c = 0; c < noise.stride; ++c) {
+      outputs[c] = (y == float(c) ? weight : T{}) - share * outputs[c];
+    }
+    return {chosen - logarithm(total), T{}};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double, double, double) { return {0, 0}; }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index, Noise noise, Report report) {
+    const T top = largest(outputs, noise.stride);
+    T total{};
+    for (Index c = 0; c < noise.stride; ++c) total += exponential(outputs[c] - top);
+    const T log_total = logarithm(total);
+    for (Index c = 0; c < noise.stride; ++c) {
+      const T surprise = (top - outputs[c]) + log_total;
+      const T probability = exponential(-surprise);
+      report(c, probability, probability * surprise);
+    }
+  }
+};
+
+// Both count likelihoods measure the mean against an anchor, the count itself (or 1 for a zero).
+// That cancels the large terms before rounding, which would otherwise swamp counts in the
+// thousands.
+template <class T>
+struct AnchoredMean {
+  T anchor, log_ratio, excess;  // excess = mean - anchor
+
+  SALTUS_FORMULA AnchoredMean(T output, T y, Noise noise)
+      : anchor(at_least(y, splat<T>(1))),
+        log_ratio(output + (noise.shift - logarithm(anchor))),
+        excess(anchor * exponential_minus_one(log_ratio)) {}
+};
+
+struct Poisson {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise noise) {
+    const AnchoredMean<T> mean(outputs[k], y, noise);
+    outputs[k] = weight * ((y - mean.anchor) - mean.excess);
+    return {y * mean.log_ratio - mean.excess, T{}};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double y, double, double) {
+    const double anchor = at_least(y, 1.0);
+    return {y * std::log(anchor) - anchor - log_gamma(y + 1), 0};
+  }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise noise, Report report) {
+    const T mean = exponential(outputs[k] + noise.shift);
+    report(k, mean, mean);
+  }
+};
+
+// The variance is mean + (scale * mean)^2, so the usual size parameter is the noise's precision.
+struct NegativeBinomial {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise noise) {
+    const float size = noise.precision;
+    const AnchoredMean<T> anchored(outputs[k], y, noise);
+    const T mean = anchored.anchor * exponential(anchored.log_ratio);
+    const T base = anchored.anchor + size;
+    const T growth = anchored.excess / base;
+    const T log_growth =
+        growth < -0.5f ? logarithm((mean + size) / base) : logarithm_of_one_plus(growth);
+    const T share = size / (mean + size);
+    outputs[k] = weight * ((y - anchored.anchor) - anchored.excess) * share;
+    return {y * anchored.log_ratio - (y + size) * log_growth,
+            2.0f * (size * log_growth - (y + size) * growth * share)};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double y, double scale, double) {
+    const double anchor = at_least(y, 1.0), size = 1 / (scale * scale);
+    const double log_share = -std::log1p(anchor / size);
+    const double value = log_gamma(y + size) - log_gamma(size) - log_gamma(y + 1) +
+                         size * log_share + y * std::log(anchor / (anchor + size));
+    const double size_slope =
+        digamma(y + size) - digamma(size) + log_share + (anchor - y) / (anchor + size);
+    return {value, -2 * size * size_slope};
+  }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise noise, Report report) {
+    const T mean = exponential(outputs[k] + noise.shift);
+    report(k, mean, mean + noise.variance * mean * mean);
+  }
+};
+
+template <class Visitor>
+SALTUS_FORMULA auto with_likelihood(Observation observation, Visitor visit) {
+  switch (observation) {
+    case Observation::heteroscedastic: return visit(Heteroscedastic{});
+    case Observation::student_t: return visit(StudentT{});
+    case Observation::bernoulli: return visit(Bernoulli{});
+    case Observation::categorical: return visit(Categorical{});
+    case Observation::poisson: return visit(Poisson{});
+    case Observation::negative_binomial: return visit(NegativeBinomial{});
+    default: return visit(Gaussian{});
+  }
+}
+
+// Only a count's normaliser depends on the target's value.
+SALTUS_FUNCTION bool is_count(const Likelihood& likelihood) {
+  return likelihood.observation == Observation::poisson ||
+         likelihood.observation == Observation::negative_binomial;
+}
+
+SALTUS_FUNCTION double gain(const Likelihood& likelihood, double scale) {
+  return likelihood.observation == Observation::gaussian ? 1 / (scale * scale) : 1;
+}
+
+SALTUS_FUNCTION Normaliser normaliser(const Likelihood& likelihood, double y, double scale) {
+  return with_likelihood(likelihood.observation,
+                         [&](auto formula) { return formula.normaliser(y, scale, likelihood.df); });
+}
+
+}  // namespace SALTUS_TARGET
+}  // namespace saltus

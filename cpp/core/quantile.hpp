@@ -1,0 +1,64 @@
+// A quantile of an equal mixture of normals, by Newton's method inside a shrinking bracket.
+#pragma once
+
+#include <cmath>
+
+#include "core/math.hpp"
+
+namespace saltus {
+inline namespace SALTUS_TARGET {
+
+// `component(i, mean, sd)` reads a component, and `any(mask)` says whether a comparison holds in
+// some lane. `z` is the standard normal's quantile at `probability`. A lane stops moving once it
+// has converged, so its result does not depend on its neighbours.
+template <class T, class Component, class Any>
+SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, Component component,
+                                   Any any) {
+  // Only the lower tail has full relative accuracy, so an upper quantile is found in the mirror.
+  const float mirror = probability > 0.5 ? -1.0f : 1.0f;
+  const float wanted = float(at_most(probability, 1 - probability) * double(count));
+  const float lower_z = mirror * float(z);
+
+  // The components' own quantiles bracket the mixture's.
+  T low = splat<T>(HUGE_VALF), high = -low, x{}, mean, sd;
+  for (Index i = 0; i < count; ++i) {
+    component(i, mean, sd);
+    const T own = mirror * mean + lower_z * sd;
+    low = at_most(low, own);
+    high = at_least(high, own);
+    x += own / float(count);
+  }
+  x = at_most(at_least(x, low), high);
+
+  constexpr int max_iterations = 100;
+  constexpr Index run_length = 256;   // Summing in runs keeps many small terms from being lost.
+  constexpr float tolerance = 1e-4f;  // on the probability; a last Newton step then squares it
+  T active = splat<T>(1);
+  for (int iteration = 0; iteration < max_iterations && any(active > 0.0f); ++iteration) {
+    T mass{}, density{};
+    for (Index first = 0; first < count; first += run_length) {
+      T run{};
+      for (Index i = first; i < at_most(first + run_length, count); ++i) {
+        component(i, mean, sd);
+        const T inverse = 1.0f / sd;
+        const StandardNormal<T> normal((x - mirror * mean) * inverse);
+        run += normal.cdf;
+        density += normal.density * inverse;
+      }
+      mass += run;
+    }
+    low = mass < wanted ? x : low;
+    high = mass < wanted ? high : x;
+    const T newton = x + (wanted - mass) / density, middle = 0.5f * low + 0.5f * high;
+    const auto close = magnitude(wanted - mass) < tolerance * wanted;
+    const T fallback = close ? x : middle;
+    const T next = newton > low ? (newton < high ? newton : fallback) : fallback;
+    const T moved = active > 0.0f ? next : x;
+    active = close ? T{} : (magnitude(moved - x) > 0.0f ? active : T{});
+    x = moved;
+  }
+  return mirror * x;
+}
+
+}  // namespace SALTUS_TARGET
+}  // namespace saltus

@@ -1,0 +1,35 @@
+// The kernel contract as the CPU offers it, once for each instruction set.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/records.hpp"
+
+namespace saltus {
+
+// What every operation is given.
+struct Job {
+  Model model;
+  Data data;
+  Index threads;
+  const std::int32_t* cancel;  // set by another thread to end the call early
+};
+
+struct Kernels {
+  void (*value_and_grad)(const Job&, const Evaluation&);
+  void (*advance)(const Job&, const Chains&, const Dynamics&, const Trace&);
+  void (*gibbs)(const Job&, const Chains&);
+  void (*optimize)(const Job&, const Chains&, const Ascent&);
+  void (*forward)(const Job&, const Draws&, Readout, float* values);
+  void (*summarize)(const Job&, const Draws&, const Summary&);
+  double (*multiply_add)(Index rounds);
+};
+
+// Those that this build has and this processor runs, the fastest first.
+std::vector<std::string> instruction_sets();
+
+// Throws std::invalid_argument for a name that is not among them.
+const Kernels& kernels_for(const std::string& instruction_set);
+
+}  // namespace saltus

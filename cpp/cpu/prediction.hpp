@@ -1,0 +1,253 @@
+// The operations on kept draws: each takes every draw through one stripe of rows at a time.
+#pragma once
+
+#include <algorithm>
+#include <deque>
+
+#include "core/likelihood.hpp"
+#include "core/quantile.hpp"
+#include "cpu/kernels.hpp"
+#include "cpu/network.hpp"
+#include "cpu/threads.hpp"
+
+namespace saltus {
+inline namespace SALTUS_TARGET {
+
+// One thread's view of the draws, on its present stripe.
+class Predictor {
+ public:
+  // Rows in a stripe: enough to repay fetching and packing a draw's weights.
+  static Index stripe_rows(const Job& job) {
+    return job.model.network.size < 4096 ? 2 * panel_rows : 8 * panel_rows;
+  }
+
+  Predictor(const Job& job, const Draws& draws)
+      : stripe(at_most(stripe_rows(job), ceil_div(job.data.rows, panel_rows) * panel_rows)),
+        job_(job),
+        draws_(draws),
+        likelihood_(job.model.likelihood),
+        network_(job.model.network, 1, stripe, false, arena),
+        noise_(arena.take<Noise>(likelihood_.targets)) {}
+
+  HeapArena arena;
+  const Index stripe;
+  Index first_row = 0, rows = 0;
+
+  // Calls visit(draw, row in the stripe, outputs) for each draw and each vector of rows.
+  template <class Visitor>
+  SALTUS_FORMULA void each_output(Visitor visit) {
+    const SimdTeam team(job_.cancel);
+    for (Index draw = 0; draw < draws_.count && !team.cancelled(); ++draw) {
+      network_.load_weights(draws_.weights + draw * job_.model.network.size);
+      for (Index k = 0; k < likelihood_.targets; ++k) {
+        noise_[k] = Noise::of(likelihood_, k, draws_.noise[draw * likelihood_.targets + k]);
+      }
+      for (Index p = 0; p * panel_rows < rows; ++p) {
+        const Index vectors = TileNetwork::vectors_in(rows, p);
+        const Index offset = (first_row / panel_rows + p) * network_.feature_stride();
+        Vec* outputs =
+            reinterpret_cast<Vec*>(network_.forward(job_.data.features + offset, 0, vectors));
+        for (Index v = 0; v < vectors; ++v) {
+          visit(draw, p * panel_rows + v * lanes, Columns<Vec>{outputs + v});
+        }
+      }
+    }
+  }
+
+  // Calls visit(draw, row, column, mean, spread).
+  template <class Visitor>
+  void each_prediction(Visitor visit) {
+    with_likelihood(likelihood_.observation, [&]<class Formula>(Formula) {
+      each_output([&](Index draw, Index row, Columns<Vec> outputs) {
+        for (Index k = 0; k < likelihood_.targets; ++k) {
+          Formula::predict(outputs, k, noise_[k], [&](Index column, Vec mean, Vec spread) {
+            visit(draw, row, column, mean, spread);
+          });
+        }
+      });
+    });
+  }
+
+  // Calls visit(draw, row, the log likelihood of all the row's targets).
+  template <class Visitor>
+  void each_log_likelihood(Visitor visit) {
+    const Index targets = likelihood_.targets;
+    with_likelihood(likelihood_.observation, [&]<class Formula>(Formula) {
+      each_output([&](Index draw, Index row, Columns<Vec> outputs) {
+        const Index at = first_row + row;
+        const float* values =
+            job_.data.targets + at / panel_rows * (targets + 1) * panel_rows + at % panel_rows;
+        Vec total{};
+        for (Index k = 0; k < targets; ++k) {
+          const double scale = draws_.noise[draw * targets + k];
+          const Vec y = load(values + k * panel_rows);
+          Vec constant = splat<Vec>(float(Formula::normaliser(y[0], scale, likelihood_.df).value));
+          for (int lane = 1; is_count(likelihood_) && lane < lanes; ++lane) {
+            constant[lane] = float(Formula::normaliser(y[lane], scale, likelihood_.df).value);
+          }
+          const Vec fit = Formula::score(outputs, k, y, splat<Vec>(1), noise_[k]).fit;
+          total += float(gain(likelihood_, scale)) * fit + constant;
+        }
+        visit(draw, row, total);
+      });
+    });
+  }
+
+  // Writes the lanes that are real rows, `stride` apart from `first_row + row` on.
+  template <class Out>
+  void scatter(Vec value, Index row, Out* out, Index stride) const {
+    for (Index lane = 0; lane < at_most(Index{lanes}, rows - row); ++lane) {
+      out[(first_row + row + lane) * stride] = value[lane];
+    }
+  }
+
+ private:
+  const Job& job_;
+  const Draws& draws_;
+  const Likelihood& likelihood_;
+  TileNetwork network_;
+  Noise* noise_;
+};
+
+// `equip(predictor)` allocates what a thread needs and returns the function that does one stripe.
+template <class Equip>
+void for_each_stripe(const Job& job, const Draws& draws, Equip equip) {
+  constexpr double products_worth_a_thread = 1 << 22;
+  const Index stripe = Predictor::stripe_rows(job), stripes = ceil_div(job.data.rows, stripe);
+  const double products = double(job.data.rows) * double(draws.count * job.model.network.size);
+  const Index threads = products < products_worth_a_thread ? 1 : at_most(job.threads, stripes);
+  struct alignas(64) Owned : Predictor {
+    using Predictor::Predictor;
+  };
+  std::deque<Owned> predictors;
+  std::deque<decltype(equip(predictors[0]))> tasks;
+  for (Index t = 0; t < threads; ++t) tasks.push_back(equip(predictors.emplace_back(job, draws)));
+
+  std::atomic<Index> next{0};
+  run_on_threads(threads, [&](Index thread) {
+    for (Index s; (s = next++) < stripes;) {
+      predictors[thread].first_row = s * stripe;
+      predictors[thread].rows = at_most(stripe, job.data.rows - s * stripe);
+      tasks[thread]();
+    }
+  });
+}
+
+inline void forward(const Job& job, const Draws& draws, Readout readout, float* values) {
+  const Index width = readout_columns(job.model.likelihood, readout);
+  for_each_stripe(job, draws, [&](Predictor& predictor) {
+    return [&] {
+      const auto put = [&](Index draw, Index row, Index column, Vec value) {
+        predictor.scatter(value, row, values + draw * job.data.rows * width + column, width);
+      };
+      if (readout == Readout::outputs) {
+        predictor.each_output([&](Index draw, Index row, Columns<Vec> outputs) {
+          for (Index column = 0; column < width; ++column) put(draw, row, column, outputs[column]);
+        });
+      } else if (readout == Readout::log_likelihood) {
+        predictor.each_log_likelihood(
+            [&](Index draw, Index row, Vec value) { put(draw, row, 0, value); });
+      } else {
+        predictor.each_prediction([&](Index draw, Index row, Index column, Vec mean, Vec spread) {
+          put(draw, row, column, readout == Readout::mean ? mean : spread);
+        });
+      }
+    };
+  });
+}
+
+inline void summarize_moments(const Job& job, const Draws& draws, double* moments) {
+  const Index columns = readout_columns(job.model.likelihood, Readout::mean);
+  for_each_stripe(job, draws, [&](Predictor& predictor) {
+    const Index plane = columns * predictor.stripe;
+    return [&, plane, sums = predictor.arena.take<double>(3 * plane)] {
+      std::fill_n(sums, 3 * plane, 0.0);
+      predictor.each_prediction([&](Index, Index row, Index column, Vec mean, Vec spread) {
+        using Wide = double __attribute__((vector_size(8 * lanes), aligned(8), may_alias));
+        double* at = sums + column * predictor.stripe + row;
+        const Wide wide = __builtin_convertvector(mean, Wide);
+        *reinterpret_cast<Wide*>(at) += wide;
+        *reinterpret_cast<Wide*>(at + plane) += wide * wide;
+        *reinterpret_cast<Wide*>(at + 2 * plane) += __builtin_convertvector(spread, Wide);
+      });
+      const double count = double(draws.count);
+      for (Index row = 0; row < predictor.rows; ++row) {
+        for (Index column = 0; column < columns; ++column) {
+          const double* from = sums + column * predictor.stripe + row;
+          double* to = moments + (predictor.first_row + row) * columns + column;
+          to[0] = from[0] / count;
+          to[job.data.rows * columns] = at_least(from[plane] / count - to[0] * to[0], 0.0);
+          to[2 * job.data.rows * columns] = from[2 * plane] / count;
+        }
+      }
+    };
+  });
+}
+
+// The log of the mean likelihood, with a running maximum factored out.
+inline void summarize_log_prob(const Job& job, const Draws& draws, double* log_prob) {
+  // Stands in for minus infinity, whose difference from itself is NaN.
+  static constexpr float lowest = -3e38f;
+  for_each_stripe(job, draws, [&](Predictor& predictor) {
+    return [&, tops = predictor.arena.take<float>(predictor.stripe),
+            totals = predictor.arena.take<double>(predictor.stripe)] {
+      std::fill_n(tops, predictor.stripe, lowest);
+      std::fill_n(totals, predictor.stripe, 0.0);
+      predictor.each_log_likelihood([&](Index, Index row, Vec value) {
+        value = at_least(value, splat<Vec>(lowest));
+        const Vec before = load(tops + row), top = at_least(value, before);
+        const Vec shrink = exponential(before - top), term = exponential(value - top);
+        store(tops + row, top);
+        for (int lane = 0; lane < lanes; ++lane) {
+          totals[row + lane] = totals[row + lane] * shrink[lane] + term[lane];
+        }
+      });
+      for (Index row = 0; row < predictor.rows; ++row) {
+        log_prob[predictor.first_row + row] =
+            tops[row] + std::log(totals[row] / double(draws.count));
+      }
+    };
+  });
+}
+
+inline void summarize_quantiles(const Job& job, const Draws& draws, const Summary& summary) {
+  const Index targets = job.model.likelihood.targets;
+  for_each_stripe(job, draws, [&](Predictor& predictor) {
+    // [target, vector of rows, draw, mean or sd, lane], so that each search reads one run.
+    float* components = predictor.arena.take<float>(2 * targets * predictor.stripe * draws.count);
+    return [&, components] {
+      const auto run = [&](Index k, Index row) {
+        return components + 2 * (k * predictor.stripe + row) * draws.count;
+      };
+      predictor.each_prediction([&](Index draw, Index row, Index k, Vec mean, Vec variance) {
+        float* to = run(k, row) + 2 * draw * lanes;
+        store(to, mean);
+        for (int lane = 0; lane < lanes; ++lane) to[lanes + lane] = sqrtf(variance[lane]);
+      });
+      for (Index k = 0; k < targets; ++k) {
+        for (Index row = 0; row < predictor.rows; row += lanes) {
+          const auto component = [from = run(k, row)](Index draw, Vec& mean, Vec& sd) {
+            mean = load(from + 2 * draw * lanes);
+            sd = load(from + (2 * draw + 1) * lanes);
+          };
+          for (Index level = 0; level < summary.level_count; ++level) {
+            const Vec quantile = mixture_quantile<Vec>(draws.count, summary.levels[2 * level],
+                                                       summary.levels[2 * level + 1], component,
+                                                       [](auto mask) { return any(mask); });
+            predictor.scatter(quantile, row,
+                              summary.quantiles + level * job.data.rows * targets + k, targets);
+          }
+        }
+      }
+    };
+  });
+}
+
+inline void summarize(const Job& job, const Draws& draws, const Summary& summary) {
+  if (summary.moments) summarize_moments(job, draws, summary.moments);
+  if (summary.log_prob) summarize_log_prob(job, draws, summary.log_prob);
+  if (summary.quantiles) summarize_quantiles(job, draws, summary);
+}
+
+}  // namespace SALTUS_TARGET
+}  // namespace saltus

@@ -1,0 +1,169 @@
+// The CPU's network kernel: one pass over all rows, by one thread or by several.
+//
+// The rows are cut into segments by a rule that ignores the number of threads, and the segments'
+// float32 sums are added in order, in float64. So the result is the same to the bit for any crew,
+// and memory does not grow with the rows.
+#pragma once
+
+#include <algorithm>
+#include <deque>
+
+#include "core/posterior.hpp"
+#include "cpu/network.hpp"
+#include "cpu/threads.hpp"
+
+namespace saltus {
+inline namespace SALTUS_TARGET {
+
+// A segment must be long beside the cost of adding it in, and beside a handover between threads.
+// A round number of segments divides evenly among the usual numbers of threads.
+inline Index count_segments(const Network& network, Index rows) {
+  constexpr Index min_rows = 1024, min_products = 1 << 19, round = 8;
+  const Index most = rows / at_least(min_rows, min_products / network.size);
+  if (most >= round) return most / round * round;
+  return most >= 4 ? 4 : (most >= 2 ? 2 : 1);
+}
+
+class RowKernel {
+ public:
+  // `crew` counts the calling thread and those that will `assist`.
+  RowKernel(const Model& model, const Data& data, Index crew, HeapArena& arena)
+      : model_(model),
+        data_(data),
+        size_(model.network.size),
+        sum_count_(2 * model.likelihood.targets),
+        panels_(ceil_div(data.rows, panel_rows)),
+        tile_panels_(at_most(max_tile_panels, panels_)),
+        segments_(count_segments(model.network, data.rows)),
+        total_(arena.take<double>(segments_ > 1 ? size_ : 0)) {
+    for (Index member = 0; member < crew; ++member) {
+      members_.push_back({TileNetwork(model.network, tile_panels_, data.rows, true, arena),
+                          arena.take<float>(size_ + lanes), arena.take<double>(sum_count_), -1});
+    }
+  }
+
+  void operator()(const float* weights, const Target* targets, float* gradient, double* sums) {
+    pass_ = {weights, targets, gradient, sums};
+    const Index end = released_.load(std::memory_order_relaxed) + segments_;
+    released_.store(end, std::memory_order_release);
+    while (take_segment(members_[0])) continue;
+    spin_until([&] { return finished_.load(std::memory_order_acquire) == end; });
+  }
+
+  // Works on other threads' passes, as member 1 or later, until `dismiss`.
+  void assist(Index member) {
+    spin_until([&] {
+      while (take_segment(members_[member])) continue;
+      return dismissed_.load(std::memory_order_relaxed);
+    });
+  }
+
+  void dismiss() { dismissed_.store(true, std::memory_order_relaxed); }
+
+ private:
+  struct alignas(64) Member {
+    TileNetwork network;
+    float* gradient;
+    double* sums;
+    Index loaded_pass;
+  };
+
+  struct Pass {
+    const float* weights;
+    const Target* targets;
+    float* gradient;
+    double* sums;
+  };
+
+  // Tickets number the segments of all passes in one sequence, so a late thread cannot mistake one
+  // pass for another.
+  bool take_segment(Member& member) {
+    Index ticket = taken_.load(std::memory_order_relaxed);
+    do {
+      if (ticket >= released_.load(std::memory_order_acquire)) return false;
+    } while (!taken_.compare_exchange_weak(ticket, ticket + 1, std::memory_order_relaxed));
+
+    if (member.loaded_pass != ticket / segments_) member.network.load_weights(pass_.weights);
+    member.loaded_pass = ticket / segments_;
+    const Index segment = ticket % segments_;
+    sweep(member, panels_ * segment / segments_, panels_ * (segment + 1) / segments_);
+    spin_until([&] { return finished_.load(std::memory_order_acquire) == ticket; });
+    add_in(member, segment);
+    finished_.store(ticket + 1, std::memory_order_release);
+    return true;
+  }
+
+  void sweep(Member& member, Index first_panel, Index end_panel) {
+    TileNetwork& network = member.network;
+    std::fill_n(member.sums, sum_count_, 0.0);
+    if (pass_.gradient) std::fill_n(member.gradient, size_ + lanes, 0.0f);
+    // Tiles of equal length leave no short one at the end.
+    const Index panels = end_panel - first_panel, tiles = ceil_div(panels, tile_panels_);
+    for (Index tile = 0; tile < tiles; ++tile) {
+      const Index first = first_panel + panels * tile / tiles;
+      const Index end = first_panel + panels * (tile + 1) / tiles;
+      const Index rows = at_most(end * panel_rows, data_.rows) - first * panel_rows;
+      const float* features = data_.features + first * network.feature_stride();
+      for (Index p = 0; p < end - first; ++p) {
+        const Index vectors = TileNetwork::vectors_in(rows, p);
+        float* outputs = network.forward(features + p * network.feature_stride(), p, vectors);
+        with_likelihood(model_.likelihood.observation, [&](auto formula) {
+          score<decltype(formula)>(outputs, first + p, vectors, member.sums);
+        });
+      }
+      if (pass_.gradient) network.backward(features, rows, member.gradient);
+    }
+  }
+
+  template <class Formula>
+  [[gnu::noinline]] void score(float* outputs, Index panel, Index vectors, double* sums) const {
+    const Index targets = model_.likelihood.targets;
+    const float* values = data_.targets + panel * (targets + 1) * panel_rows;
+    for (Index k = 0; k < targets; ++k) {
+      const Target target = pass_.targets[k];
+      Vec fit{}, scale_slope{};
+      for (Index v = 0; v < vectors; ++v) {
+        const Vec weight = load(values + targets * panel_rows + v * lanes);
+        const Score<Vec> row = Formula::score(Columns<Vec>{reinterpret_cast<Vec*>(outputs) + v}, k,
+                                              load(values + k * panel_rows + v * lanes),
+                                              weight * target.emphasis, target.noise);
+        fit += weight * row.fit;
+        scale_slope += weight * row.scale_slope;
+      }
+      const Quad both = lane_sums(fit, scale_slope, fit, scale_slope);
+      sums[k] += both[0];
+      sums[targets + k] += both[1];
+    }
+  }
+
+  void add_in(const Member& member, Index segment) {
+    for (Index k = 0; k < sum_count_; ++k) {
+      pass_.sums[k] = (segment ? pass_.sums[k] : 0) + member.sums[k];
+    }
+    if (!pass_.gradient) return;
+    const float* part = member.gradient;
+    if (segments_ == 1) {
+      std::copy_n(part, size_, pass_.gradient);
+    } else if (segment == 0) {
+      std::copy_n(part, size_, total_);
+    } else if (segment + 1 < segments_) {
+      for (Index j = 0; j < size_; ++j) total_[j] += part[j];
+    } else {
+      for (Index j = 0; j < size_; ++j) pass_.gradient[j] = float(total_[j] + part[j]);
+    }
+  }
+
+  const Model& model_;
+  const Data& data_;
+  const Index size_, sum_count_, panels_, tile_panels_, segments_;
+  double* total_;
+  std::deque<Member> members_;
+  alignas(64) Pass pass_{};
+  std::atomic<Index> released_{0};
+  std::atomic<bool> dismissed_{false};
+  alignas(64) std::atomic<Index> taken_{0};
+  alignas(64) std::atomic<Index> finished_{0};
+};
+
+}  // namespace SALTUS_TARGET
+}  // namespace saltus
