@@ -32,6 +32,7 @@ Chains read_chains(Arrays& arrays, py::handle record, const Model& model) {
   chains.velocity = field<float>(arrays, record, "velocity", {count, size});
   chains.scales = field<double>(arrays, record, "scales", {count, model.scale_count});
   chains.step_size = field<double>(arrays, record, "step_size", {count});
+  chains.step_limit = field<const double>(arrays, record, "step_limit", {count});
   chains.steps = field<const double>(arrays, record, "steps", {count});
   chains.coherence = field<const double>(arrays, record, "coherence", {count});
   chains.curvature = optional_field<const float>(arrays, record, "curvature", {count, size});
@@ -44,7 +45,8 @@ inline Dynamics read_dynamics(py::handle record) {
   const Dynamics dynamics{
       scalar_field<bool>(record, "isokinetic"),      scalar_field<bool>(record, "adjusted"),
       scalar_field<Index>(record, "max_tree_depth"), scalar_field<double>(record, "step_jitter"),
-      scalar_field<double>(record, "length_jitter"), scalar_field<double>(record, "target")};
+      scalar_field<double>(record, "length_jitter"), scalar_field<double>(record, "rescale_rate"),
+      scalar_field<double>(record, "target")};
   require(dynamics.max_tree_depth >= 0 && dynamics.max_tree_depth <= 30,
           "max_tree_depth must be from 0 to 30");
   require(dynamics.max_tree_depth == 0 || (dynamics.adjusted && !dynamics.isokinetic),
@@ -108,7 +110,7 @@ Evaluation read_evaluation(Arrays& arrays, py::handle record, const Model& model
   const Index size = model.network.size, scales = model.scale_count;
   evaluation.weights = field<const float>(arrays, record, "weights", {&evaluation.count, size});
   const Index count = evaluation.count;
-  evaluation.scales = field<double>(arrays, record, "scales", {count, scales});
+  evaluation.scales = field<const double>(arrays, record, "scales", {count, scales});
   evaluation.log_density = field<double>(arrays, record, "log_density", {count});
   evaluation.weight_gradient = field<float>(arrays, record, "weight_gradient", {count, size});
   evaluation.scale_gradient = field<double>(arrays, record, "scale_gradient", {count, scales});

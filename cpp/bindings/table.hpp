@@ -73,6 +73,8 @@ class Table {
   void read_groups(HostArrays& arrays, py::handle table) {
     const auto* rows = field<const Index>(arrays, table, "groups", {&model.group_count, 7});
     const auto* dfs = field<const double>(arrays, table, "group_df", {model.group_count});
+    require(model.group_count == model.network.depth * (1 + model.network.bias),
+            "each layer needs one group of weights, and one of any biases");
     Index end = 0;
     for (Index g = 0; g < model.group_count; ++g) {
       const Index* row = rows + 7 * g;

@@ -17,6 +17,7 @@ class Adam {
       : team_(team),
         density_(density),
         point_(density.make_point(arena)),
+        last_(arena.template take<float>(density.size())),
         mean_(arena.template take<float>(density.size())),
         square_(arena.template take<float>(density.size())) {}
 
@@ -26,10 +27,10 @@ class Adam {
     // A short memory for the squares, since gradients shrink fast in a warm start.
     constexpr float mean_decay = 0.9f, square_decay = 0.99f;
     const Index size = density_.size();
-    float *position = point_.position, *mean = mean_, *square = square_;
+    float *position = point_.position, *last = last_, *mean = mean_, *square = square_;
     const float* gradient = density_.gradient();
     team_.each(size, [=](Index j) {
-      position[j] = weights[j];
+      position[j] = last[j] = weights[j];
       mean[j] = square[j] = 0;
     });
     density_.evaluate(point_);
@@ -43,18 +44,19 @@ class Adam {
       team_.each(size, [=](Index j) {
         mean[j] = mean_decay * mean[j] + (1 - mean_decay) * gradient[j];
         square[j] = square_decay * square[j] + (1 - square_decay) * gradient[j] * gradient[j];
-        position[j] = weights[j] + rate * units[j] * mean[j] / (sqrtf(square[j]) + 1e-30f);
+        position[j] = last[j] + rate * units[j] * mean[j] / (sqrtf(square[j]) + 1e-30f);
       });
       density_.evaluate(point_);
       if (std::isfinite(point_.log_density)) {
         log_density = point_.log_density;
-        copy(team_, size, position, weights);
+        copy(team_, size, position, last);
       } else {
         caution /= 2;
-        copy(team_, size, weights, position);
+        copy(team_, size, last, position);
         density_.evaluate(point_);
       }
     }
+    copy(team_, size, last, weights);
     return log_density;
   }
 
@@ -62,6 +64,7 @@ class Adam {
   T& team_;
   D& density_;
   typename D::Point point_;
+  float* last_;
   float* mean_;
   float* square_;
 };

@@ -1,8 +1,9 @@
-// Whole transitions of one chain: a move of the weights, then a Gibbs sweep over the scales.
+// Whole transitions of one chain: a move of the weights, perhaps a joint move of one scale with its
+// weights, and a Gibbs sweep over all the scales.
 #pragma once
 
-#include "core/gibbs.hpp"
 #include "core/nuts.hpp"
+#include "core/rescale.hpp"
 #include "core/trajectory.hpp"
 
 namespace saltus {
@@ -21,21 +22,24 @@ SALTUS_FUNCTION double step_signal(const Dynamics& dynamics, const Outcome& outc
   return at_most(at_least(std::log(dynamics.target / variance) / 6, -1.0), 0.5);
 }
 
-template <Team T, NetworkKernel Kernel>
+template <class P>
 class Sampler {
  public:
+  using Request = Advance;
+
   template <Arena A>
-  SALTUS_FUNCTION Sampler(Posterior<T, Kernel>& posterior, const Chains& chains,
-                          const Dynamics& dynamics, A& arena)
+  SALTUS_FUNCTION Sampler(P& posterior, const Advance& request, A& arena)
       : team_(posterior.team),
         posterior_(posterior),
-        chains_(chains),
-        dynamics_(dynamics),
-        integrator_(team_, posterior, dynamics.isokinetic, chains.rank, arena),
-        nuts_(integrator_, dynamics.max_tree_depth, arena),
+        chains_(request.chains),
+        dynamics_(request.dynamics),
+        trace_(request.trace),
+        integrator_(team_, posterior, dynamics_.isokinetic, chains_.rank, arena),
+        trajectory_(integrator_, arena),
+        nuts_(integrator_, dynamics_.max_tree_depth, arena),
         spare_(posterior.make_point(arena)) {}
 
-  SALTUS_FUNCTION void advance(Index chain, const Trace& trace) {
+  SALTUS_FUNCTION void operator()(Index chain) {
     const Index size = posterior_.size();
     auto& point = integrator_.point;
     Stream stream = stream_of(chains_, chain);
@@ -43,25 +47,30 @@ class Sampler {
     copy(team_, size, chains_.weights + chain * size, point.position);
     copy(team_, size, chains_.velocity + chain * size, integrator_.velocity);
     integrator_.metric.select(chains_, chain);
-    posterior_.condition(chains_.scales + chain * posterior_.model.scale_count);
+    posterior_.condition(chains_.scales, chain);
     posterior_.evaluate(point);
 
-    for (Index draw = 0; draw < trace.count && !team_.cancelled(); ++draw) {
+    for (Index draw = 0; draw < trace_.count && !team_.cancelled(); ++draw) {
       Outcome kept;
-      for (Index t = 0; t < trace.thin && !team_.cancelled(); ++t) {
-        const Outcome outcome = move(chain, stream, step_size, trace.power);
+      for (Index t = 0; t < trace_.thin && !team_.cancelled(); ++t) {
+        const Outcome outcome = move(chain, stream, step_size);
+        Generator random = stream.next().generator();
+        if (random.uniform() < dynamics_.rescale_rate * chains_.steps[chain]) {
+          rescale(posterior_, point, spare_, random);
+        }
         gibbs_sweep(posterior_, point, stream);
-        kept = accumulate(kept, outcome, trace.thin);
-        if (!trace.gains) continue;
-        const double gain = trace.gains[draw * trace.thin + t];
+        kept = accumulate(kept, outcome, trace_.thin);
+        if (!trace_.gains) continue;
+        const double gain = trace_.gains[draw * trace_.thin + t];
         step_size *= std::exp(gain * step_signal(dynamics_, outcome, size));
-        step_size = at_most(at_least(step_size, min_step_size), max_step_size);
+        step_size = at_most(at_least(step_size, min_step_size), chains_.step_limit[chain]);
       }
-      record(chain * trace.capacity + trace.first + draw, kept, step_size, trace);
+      record(chain * trace_.capacity + trace_.first + draw, kept, step_size);
     }
 
     copy(team_, size, point.position, chains_.weights + chain * size);
     copy(team_, size, integrator_.velocity, chains_.velocity + chain * size);
+    posterior_.save_scales(chains_.scales, chain);
     team_.once([&] {
       chains_.events[chain] = stream.upcoming.number;
       chains_.step_size[chain] = step_size;
@@ -69,17 +78,18 @@ class Sampler {
   }
 
  private:
-  using Dynamic = Integrator<T, Posterior<T, Kernel>>;
-  // Control can always come back from these.
-  static constexpr double min_step_size = 1e-20, max_step_size = 1e20;
+  using Dynamic = Integrator<typename P::Members, P>;
+  // Control can always come back from this.
+  static constexpr double min_step_size = 1e-20;
   // Far above what Python allows. It keeps the conversion to an integer defined.
   static constexpr double max_steps = 1e9;
 
-  SALTUS_FUNCTION Outcome move(Index chain, Stream& stream, double step_size, float* power) {
-    integrator_.metric.follow(posterior_.inverse_scales(), float(posterior_.stiffness()));
+  SALTUS_FUNCTION Outcome move(Index chain, Stream& stream, double step_size) {
+    integrator_.metric.follow(posterior_.inverse_scales(), posterior_.update_stiffness());
     integrator_.update_force();
     const auto after_step = [&] {
-      if (power) posterior_.add_power(integrator_.point, power + chain * posterior_.size());
+      if (trace_.power)
+        posterior_.add_power(integrator_.point, trace_.power + chain * posterior_.size());
     };
 
     // Jitter keeps trajectories from resonating with a period of the posterior.
@@ -91,11 +101,9 @@ class Sampler {
         chains_.steps[chain] * (1 + dynamics_.length_jitter * (2 * random.uniform() - 1));
     const double rounded = length + random.uniform();
     const Index steps = rounded >= 1 && rounded < max_steps ? Index(rounded) : 1;
-    if (dynamics_.adjusted) {
-      return adjusted_trajectory(integrator_, spare_, stream, step_size, steps, after_step);
-    }
-    return unadjusted_trajectory(integrator_, spare_, stream, step_size, steps,
-                                 chains_.coherence[chain], after_step);
+    const Path path{step_size, steps, chains_.coherence[chain]};
+    return dynamics_.adjusted ? trajectory_.adjusted(spare_, stream, path, after_step)
+                              : trajectory_.unadjusted(spare_, stream, path, after_step);
   }
 
   // A kept draw reports on all the transitions behind it, so thinning hides no divergence.
@@ -108,16 +116,15 @@ class Sampler {
     return latest;
   }
 
-  SALTUS_FUNCTION void record(Index slot, const Outcome& outcome, double step_size,
-                              const Trace& trace) {
-    const Index size = posterior_.size(), scale_count = posterior_.model.scale_count;
-    copy(team_, size, integrator_.point.position, trace.weights + slot * size);
-    copy(team_, scale_count, posterior_.scales, trace.scales + slot * scale_count);
-    if (trace.gradients) copy(team_, size, posterior_.gradient(), trace.gradients + slot * size);
+  SALTUS_OUT_OF_LINE void record(Index slot, const Outcome& outcome, double step_size) {
+    const Index size = posterior_.size();
+    copy(team_, size, integrator_.point.position, trace_.weights + slot * size);
+    posterior_.save_scales(trace_.scales, slot);
+    if (trace_.gradients) copy(team_, size, posterior_.gradient(), trace_.gradients + slot * size);
     const double log_density = joint_log_density(posterior_, integrator_.point);
     team_.once([&] {
       const auto put = [&](Statistic statistic, double value) {
-        trace.statistics[slot * Index(Statistic::count) + Index(statistic)] = value;
+        trace_.statistics[slot * Index(Statistic::count) + Index(statistic)] = value;
       };
       put(Statistic::log_density, log_density);
       put(Statistic::acceptance_rate, outcome.acceptance);
@@ -131,11 +138,13 @@ class Sampler {
     });
   }
 
-  T& team_;
-  Posterior<T, Kernel>& posterior_;
+  typename P::Members& team_;
+  P& posterior_;
   const Chains& chains_;
   const Dynamics& dynamics_;
+  const Trace& trace_;
   Dynamic integrator_;
+  Trajectory<Dynamic> trajectory_;
   Nuts<Dynamic> nuts_;
   typename Dynamic::Point spare_;
 };

@@ -11,8 +11,8 @@ inline namespace SALTUS_TARGET {
 inline constexpr double max_log_scale = 34.5;
 
 // The conjugate draw of a scale under `count` normal terms whose squares add up to `squares`.
-SALTUS_FUNCTION double draw_conjugate_scale(Generator& random, const Hyperprior& hyperprior,
-                                            double scale, double count, double squares) {
+SALTUS_OUT_OF_LINE double draw_conjugate_scale(Generator& random, const Hyperprior& hyperprior,
+                                               double scale, double count, double squares) {
   double shape = hyperprior.first, rate = hyperprior.second;
   if (hyperprior.law == ScaleLaw::half_cauchy) {
     // A half-Cauchy's precision is Gamma(1/2) with a Gamma(1/2) rate (Makalic and Schmidt 2016).
@@ -71,8 +71,8 @@ SALTUS_FUNCTION double draw_prior_scale(Generator random, const Hyperprior& hype
 }
 
 template <class P>
-SALTUS_FUNCTION void sweep_group(P& posterior, const Group& group, const float* position,
-                                 Stream& stream) {
+SALTUS_OUT_OF_LINE void sweep_group(P& posterior, const Group& group, const float* position,
+                                    Stream& stream) {
   auto& team = posterior.team;
   const float* weights = position + group.start;
   const float* inverse = posterior.inverse_scales() + group.start;
@@ -111,7 +111,7 @@ SALTUS_FUNCTION void sweep_group(P& posterior, const Group& group, const float* 
 
 // Returns whether the point's data gradient has gone stale.
 template <class P>
-SALTUS_FUNCTION bool sweep_noise(P& posterior, typename P::Point& point, Stream& stream) {
+SALTUS_OUT_OF_LINE bool sweep_noise(P& posterior, typename P::Point& point, Stream& stream) {
   const Likelihood& likelihood = posterior.model.likelihood;
   if (likelihood.scales == absent) return false;
   const bool gaussian = likelihood.observation == Observation::gaussian;

@@ -67,7 +67,7 @@ class Integrator {
   SALTUS_FUNCTION void update_force() { metric.pull(density.gradient(), force); }
 
   // Keeps the share `persistence` of the velocity and draws the rest anew.
-  SALTUS_FUNCTION void refresh(Event event, double persistence = 0) {
+  SALTUS_OUT_OF_LINE void refresh(Event event, double persistence = 0) {
     draw_normals(team, event, size, normals_);
     float* v = velocity;
     const float* normals = normals_;
@@ -82,14 +82,14 @@ class Integrator {
     team.each(size, [=](Index j) { v[j] *= correction; });
   }
 
-  SALTUS_FUNCTION double kinetic_energy() {
+  SALTUS_OUT_OF_LINE double kinetic_energy() {
     if (isokinetic_) return 0;
     const float* v = velocity;
     return sum(team, size, [=](Index j) { return v[j] * v[j]; }) / 2;
   }
 
   // Returns the change in energy. A negative time runs the same path backwards.
-  SALTUS_FUNCTION double step(double time) {
+  SALTUS_OUT_OF_LINE double step(double time) {
     double change = point.log_density + kick(time / 2);
     metric.push(velocity, float(time), point.position);
     density.evaluate(point);
@@ -99,7 +99,7 @@ class Integrator {
 
  private:
   // Returns the change in kinetic energy.
-  SALTUS_FUNCTION double kick(double time) {
+  SALTUS_OUT_OF_LINE double kick(double time) {
     return isokinetic_ ? isokinetic_kick(time) : euclidean_kick(float(time));
   }
 

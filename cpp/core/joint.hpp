@@ -17,7 +17,7 @@ SALTUS_FUNCTION void each_level(const Group& group, Visitor visit) {
 }
 
 template <class P>
-SALTUS_FUNCTION double joint_log_density(P& posterior, const typename P::Point& point) {
+SALTUS_OUT_OF_LINE double joint_log_density(P& posterior, const typename P::Point& point) {
   const Model& model = posterior.model;
   const double* scales = posterior.scales;
   double total = point.log_density;

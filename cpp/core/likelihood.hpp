@@ -18,14 +18,13 @@
 namespace saltus {
 inline namespace SALTUS_TARGET {
 
-// One column of a panel after another, at one row or one vector of rows.
+// The network's outputs at one row, or at one vector of rows.
 template <class T>
 struct Columns {
   T* first;
+  Index stride;
 
-  SALTUS_FORMULA T& operator[](Index column) const {
-    return first[column * Index(panel_rows * sizeof(float) / sizeof(T))];
-  }
+  SALTUS_FORMULA T& operator[](Index column) const { return first[column * stride]; }
 };
 
 // What the formulas need to know about one target, at the present noise scale.
@@ -52,7 +51,7 @@ struct Normaliser {
 };
 
 // For positive x, by Stirling's series. The C library's lgamma writes to a global variable.
-SALTUS_FUNCTION double log_gamma(double x) {
+SALTUS_OUT_OF_LINE double log_gamma(double x) {
   double product = 1;
   for (; x > 0 && x < 10; x += 1) product *= x;
   const double inverse_square = 1 / (x * x);
@@ -62,7 +61,7 @@ SALTUS_FUNCTION double log_gamma(double x) {
   return (x - 0.5) * std::log(x) - x + log_sqrt_two_pi + series / x - std::log(product);
 }
 
-SALTUS_FUNCTION double digamma(double x) {
+SALTUS_OUT_OF_LINE double digamma(double x) {
   double total = 0;
   for (; x > 0 && x < 10; x += 1) total -= 1 / x;
   const double inverse_square = 1 / (x * x);
@@ -71,7 +70,7 @@ SALTUS_FUNCTION double digamma(double x) {
 }
 
 // Of the standard Student-t density.
-SALTUS_FUNCTION double student_t_normaliser(double df) {
+SALTUS_OUT_OF_LINE double student_t_normaliser(double df) {
   return log_gamma((df + 1) / 2) - log_gamma(df / 2) - std::log(df * pi) / 2;
 }
 

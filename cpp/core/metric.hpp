@@ -34,12 +34,12 @@ class Metric {
     stretch_ = chains.stretch + chain * rank_;
   }
 
-  SALTUS_FUNCTION void follow(const float* inverse_scales, float stiffness) {
+  SALTUS_OUT_OF_LINE void follow(const float* inverse_scales, const float* stiffness) {
     float* widths = widths_;
     const float* curvature = curvature_;
     if (!curvature) return team_.each(size_, [=](Index j) { widths[j] = 1; });
     team_.each(size_, [=](Index j) {
-      widths[j] = 1 / sqrtf(stiffness * curvature[j] + inverse_scales[j] * inverse_scales[j]);
+      widths[j] = 1 / sqrtf(stiffness[j] * curvature[j] + inverse_scales[j] * inverse_scales[j]);
     });
   }
 
@@ -64,7 +64,7 @@ class Metric {
  private:
   // The directions are orthogonal, so they can be applied one after another. Taking four at a time
   // shares the passes over `vector`.
-  SALTUS_FUNCTION void bend(float* vector) {
+  SALTUS_OUT_OF_LINE void bend(float* vector) {
     Index r = 0;
     for (; r + 4 <= rank_; r += 4) bend_along<4>(r, vector);
     for (; r < rank_; ++r) bend_along<1>(r, vector);

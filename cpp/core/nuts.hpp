@@ -84,7 +84,7 @@ class Nuts {
     float *first, *last, *total;
   };
 
-  static SALTUS_FUNCTION double log_add(double a, double b) {
+  static SALTUS_OUT_OF_LINE double log_add(double a, double b) {
     return at_least(a, b) + std::log1p(std::exp(-std::fabs(a - b)));
   }
 
@@ -103,7 +103,7 @@ class Nuts {
   // Joins the next span to this one, and returns whether the result has turned. Besides the whole,
   // it tests each half with the nearest leaf of the other: without that, a trajectory whose length
   // is near a multiple of the period slips through.
-  SALTUS_FUNCTION bool merge(Index level) {
+  SALTUS_OUT_OF_LINE bool merge(Index level) {
     const Span left = span(level), right = span(level + 1);
     const Sums<6> progress = integrator_.team.template sums<6>(size_, [=](Index j) {
       const float whole = left.total[j] + right.total[j];

@@ -7,10 +7,13 @@
 #ifdef __CUDACC__
 #define SALTUS_FUNCTION __host__ __device__ inline
 #define SALTUS_FORMULA __host__ __device__ __forceinline__
+// nvcc inlines everything else, and would take many minutes over a whole sampler.
+#define SALTUS_OUT_OF_LINE __host__ __device__ __noinline__ inline
 #else
 #define SALTUS_FUNCTION inline
 // Formulas sit in vectorised loops, which one out-of-line call would turn scalar.
 #define SALTUS_FORMULA __attribute__((always_inline)) inline
+#define SALTUS_OUT_OF_LINE inline
 #endif
 
 // Each build of the kernels names its own namespace, so that the linker cannot hand one
@@ -22,5 +25,7 @@
 namespace saltus {
 
 using Index = std::int64_t;
+
+constexpr Index ceil_div(Index count, Index unit) { return (count + unit - 1) / unit; }
 
 }  // namespace saltus

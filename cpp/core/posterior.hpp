@@ -24,6 +24,8 @@ concept NetworkKernel =
 template <Team T, NetworkKernel Kernel>
 class Posterior {
  public:
+  using Members = T;
+
   // A position with all that is known about it. The data's share is kept apart from the prior's,
   // so that new scales seldom cost a new pass over the rows.
   struct Point {
@@ -37,15 +39,17 @@ class Posterior {
   SALTUS_FUNCTION Posterior(T& team, Kernel& kernel, const Model& model, const Data& data, A& arena)
       : team(team),
         model(model),
+        scales(arena.template take<double>(model.scale_count)),
         data_(data),
         kernel_(kernel),
         gradient_(arena.template take<float>(size())),
         inverse_scales_(arena.template take<float>(size())),
+        stiffness_(arena.template take<float>(size())),
         targets_(arena.template take<Target>(model.likelihood.targets)) {}
 
   T& team;
   const Model& model;
-  double* scales = nullptr;
+  double* const scales;
 
   SALTUS_FUNCTION Index size() const { return model.network.size; }
   // Of the log density, at the point last evaluated or combined.
@@ -58,22 +62,26 @@ class Posterior {
             arena.template take<double>(2 * model.likelihood.targets), 0};
   }
 
-  SALTUS_FUNCTION void assign(Point& to, const Point& from) {
+  SALTUS_OUT_OF_LINE void assign(Point& to, const Point& from) {
     copy(team, size(), from.position, to.position);
     copy(team, size(), from.data_gradient, to.data_gradient);
     copy(team, 2 * model.likelihood.targets, from.sums, to.sums);
     to.log_density = from.log_density;
   }
 
-  // Conditions on a chain's scales.
-  SALTUS_FUNCTION void condition(double* chain_scales) {
-    scales = chain_scales;
+  // Conditions on a copy of one chain's row of scales.
+  SALTUS_OUT_OF_LINE void condition(const double* all_scales, Index chain) {
+    copy(team, model.scale_count, all_scales + chain * model.scale_count, scales);
     for (Index g = 0; g < model.group_count; ++g) refresh(model.groups[g]);
     refresh_noise();
   }
 
+  SALTUS_FUNCTION void save_scales(double* all_scales, Index row) {
+    copy(team, model.scale_count, scales, all_scales + row * model.scale_count);
+  }
+
   // Takes note of a change in a group's scales.
-  SALTUS_FUNCTION void refresh(const Group& group) {
+  SALTUS_OUT_OF_LINE void refresh(const Group& group) {
     // Keeps the square finite in float32.
     constexpr double largest = 1e18;
     const double* all = scales;
@@ -93,7 +101,7 @@ class Posterior {
   }
 
   // Takes note of a change in the noise scales.
-  SALTUS_FUNCTION void refresh_noise() {
+  SALTUS_OUT_OF_LINE void refresh_noise() {
     const Likelihood& likelihood = model.likelihood;
     gain_ = gain(likelihood, noise_scale(0));
     team.each(likelihood.targets, [&](Index k) {
@@ -114,15 +122,31 @@ class Posterior {
     return total > 0 ? total : 1;  // Likelihoods without a scale never read it.
   }
 
-  // How the data term's curvature grows as the noise falls: the targets' mean precision.
-  SALTUS_FUNCTION double stiffness() const {
+  // How the scales multiply the data term's curvature in each weight. It grows with the noise's
+  // precision, and with the size of the layers that the weight's effect still has to pass through.
+  SALTUS_OUT_OF_LINE const float* update_stiffness() {
     const Likelihood& likelihood = model.likelihood;
-    const bool is_width = likelihood.observation == Observation::gaussian ||
-                          likelihood.observation == Observation::student_t;
-    if (!is_width) return 1;
-    double total = 0;
-    for (Index k = 0; k < likelihood.targets; ++k) total += targets_[k].noise.precision;
-    return total / double(likelihood.targets);
+    double factor = 1;
+    if (likelihood.observation == Observation::gaussian ||
+        likelihood.observation == Observation::student_t) {
+      factor = 0;
+      for (Index k = 0; k < likelihood.targets; ++k) factor += targets_[k].noise.precision;
+      factor /= double(likelihood.targets);
+    }
+    for (Index l = model.network.depth - 1; l >= 0; --l) {
+      const Layer& layer = model.network.layers[l];
+      float* stiffness = stiffness_ + layer.start;
+      const float bounded = float(at_most(at_least(factor, 1e-30), 1e30));
+      team.each((layer.inputs + model.network.bias) * layer.outputs,
+                [=](Index j) { stiffness[j] = bounded; });
+      // Only a learned scale that stands alone says how large a layer's weights are.
+      const Group& group = model.groups[model.network.bias ? 2 * l : l];
+      if (model.hyperpriors[group.scale].law != ScaleLaw::fixed && group.input_scales == absent &&
+          group.weight_scales == absent) {
+        factor *= scales[group.scale] * scales[group.scale] * double(layer.inputs);
+      }
+    }
+    return stiffness_;
   }
 
   SALTUS_FUNCTION void evaluate(Point& point) {
@@ -136,7 +160,7 @@ class Posterior {
   }
 
   // Adds the prior to the data's share. Terms that are constant in the weights are left out.
-  SALTUS_FUNCTION void combine(Point& point) {
+  SALTUS_OUT_OF_LINE void combine(Point& point) {
     double total = 0;
     for (Index k = 0; k < model.likelihood.targets; ++k) {
       total += gain(model.likelihood, noise_scale(k)) * point.sums[k];
@@ -161,11 +185,13 @@ class Posterior {
 
   // Adds the data gradient's squares to `power`. At equilibrium their mean is the curvature, which
   // is counted here at unit stiffness.
-  SALTUS_FUNCTION void add_power(const Point& point, float* power) {
-    const float factor = float(gain_ / std::sqrt(stiffness()));
-    const float* gradient = point.data_gradient;
-    team.each(size(),
-              [=](Index j) { power[j] += (factor * gradient[j]) * (factor * gradient[j]); });
+  SALTUS_OUT_OF_LINE void add_power(const Point& point, float* power) {
+    const float data_gain = float(gain_);
+    const float *gradient = point.data_gradient, *stiffness = stiffness_;
+    team.each(size(), [=](Index j) {
+      const float slope = data_gain * gradient[j];
+      power[j] += slope * (slope / stiffness[j]);
+    });
   }
 
   // The sum over rows of `term(value of target k)`, by the rows' weights.
@@ -177,7 +203,7 @@ class Posterior {
     });
   }
 
-  SALTUS_FUNCTION double total_normaliser(Index k, double scale) {
+  SALTUS_OUT_OF_LINE double total_normaliser(Index k, double scale) {
     return over_rows(k, [&](double y) { return normaliser(model.likelihood, y, scale).value; });
   }
 
@@ -186,6 +212,7 @@ class Posterior {
   Kernel& kernel_;
   float* gradient_;
   float* inverse_scales_;
+  float* stiffness_;
   Target* targets_;
   double gain_ = 1;
 };

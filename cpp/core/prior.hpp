@@ -48,7 +48,7 @@ SALTUS_FORMULA auto with_prior(const Group& group, Visitor visit) {
 }
 
 // The density of the log of a scale, so with the Jacobian, and its derivative.
-SALTUS_FUNCTION Normaliser log_hyperprior(const Hyperprior& hyperprior, double scale) {
+SALTUS_OUT_OF_LINE Normaliser log_hyperprior(const Hyperprior& hyperprior, double scale) {
   if (hyperprior.law == ScaleLaw::gamma_precision) {
     const double shape = hyperprior.first, scaled = hyperprior.second / (scale * scale);
     return {std::log(2.0) + shape * std::log(scaled) - scaled - log_gamma(shape),

@@ -39,21 +39,21 @@ class Generator {
   SALTUS_FUNCTION Generator(std::uint64_t key, Block128 counter) : key_(key), counter_(counter) {}
 
   // In the open interval (0, 1).
-  SALTUS_FUNCTION double uniform() {
+  SALTUS_OUT_OF_LINE double uniform() {
     const Block128 bits = philox(counter_, key_);
     counter_.c += 1u << 16;
     return (double((std::uint64_t{bits.a} << 20) | (bits.b >> 12)) + 0.5) * 0x1p-52;
   }
 
-  SALTUS_FUNCTION double exponential() { return -std::log(uniform()); }
+  SALTUS_OUT_OF_LINE double exponential() { return -std::log(uniform()); }
 
-  SALTUS_FUNCTION double normal() {
+  SALTUS_OUT_OF_LINE double normal() {
     const double radius = std::sqrt(2 * exponential());
     return radius * std::cos(2 * pi * uniform());
   }
 
   // At unit rate (Marsaglia and Tsang 2000).
-  SALTUS_FUNCTION double gamma(double shape) {
+  SALTUS_OUT_OF_LINE double gamma(double shape) {
     if (shape == 1) return exponential();
     const double boost = shape < 1 ? std::pow(uniform(), 1 / shape) : 1;
     const double center = (shape < 1 ? shape + 1 : shape) - 1.0 / 3;

@@ -91,11 +91,12 @@ struct Chains {
   float* velocity;
   double* scales;
   double* step_size;
-  const double* steps;      // mean integrator steps in a transition
-  const double* coherence;  // time in which friction forgets the velocity
-  const float* curvature;   // [size], of the data term at unit noise; null for the unit metric
-  const float* directions;  // [rank, size], orthonormal
-  const float* stretch;     // [rank], the metric's factor along each direction
+  const double* step_limit;  // which step size control may not pass
+  const double* steps;       // mean integrator steps in a transition
+  const double* coherence;   // time in which the velocity is forgotten; 0 keeps none
+  const float* curvature;    // [size], of the data term at unit noise; null for the unit metric
+  const float* directions;   // [rank, size], orthonormal
+  const float* stretch;      // [rank], the metric's factor along each direction
   Index rank;
 };
 
@@ -105,6 +106,7 @@ struct Dynamics {
   bool adjusted;
   Index max_tree_depth;  // NUTS if positive
   double step_jitter, length_jitter;
+  double rescale_rate;  // joint moves of a scale and its weights, for each of a chain's `steps`
   double target;  // of step size control: acceptance, or energy variance per weight if unadjusted
 };
 
@@ -136,7 +138,7 @@ struct Trace {
 struct Evaluation {
   Index count;
   const float* weights;
-  double* scales;
+  const double* scales;
   double* log_density;
   float* weight_gradient;
   double* scale_gradient;
@@ -150,6 +152,21 @@ struct Ascent {
   double* log_density;  // [chain], where it ends
 };
 
+// What the operations on chains are asked, each as one record. `count` is the number of chains.
+struct Sweep {
+  Index count;
+  Chains chains;
+};
+
+struct Advance : Sweep {
+  Dynamics dynamics;
+  Trace trace;
+};
+
+struct Optimize : Sweep {
+  Ascent ascent;
+};
+
 // Kept draws, as prediction reads them.
 struct Draws {
   Index count;
@@ -159,6 +176,12 @@ struct Draws {
 
 // What `forward` writes for each draw and row.
 enum class Readout { outputs, mean, spread, log_likelihood, count };
+
+struct Forward {
+  Draws draws;
+  Readout readout;
+  float* values;  // [draw, row, readout_columns]
+};
 
 constexpr Index readout_columns(const Likelihood& likelihood, Readout readout) {
   if (readout == Readout::log_likelihood) return 1;

@@ -25,7 +25,13 @@ double multiply_add(Index rounds) {
 }  // namespace
 
 extern const Kernels kernels;
-const Kernels kernels{value_and_grad, advance, gibbs, optimize, forward, summarize, multiply_add};
+const Kernels kernels{for_each_chain<Evaluator>,
+                      for_each_chain<Sampler>,
+                      for_each_chain<Sweeper>,
+                      for_each_chain<Climber>,
+                      forward,
+                      summarize,
+                      multiply_add};
 
 }  // namespace SALTUS_TARGET
 }  // namespace saltus

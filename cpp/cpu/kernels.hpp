@@ -18,10 +18,10 @@ struct Job {
 
 struct Kernels {
   void (*value_and_grad)(const Job&, const Evaluation&);
-  void (*advance)(const Job&, const Chains&, const Dynamics&, const Trace&);
-  void (*gibbs)(const Job&, const Chains&);
-  void (*optimize)(const Job&, const Chains&, const Ascent&);
-  void (*forward)(const Job&, const Draws&, Readout, float* values);
+  void (*advance)(const Job&, const Advance&);
+  void (*gibbs)(const Job&, const Sweep&);
+  void (*optimize)(const Job&, const Optimize&);
+  void (*forward)(const Job&, const Forward&);
   void (*summarize)(const Job&, const Draws&, const Summary&);
   double (*multiply_add)(Index rounds);
 };

@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "core/likelihood.hpp"
-#include "core/quantile.hpp"
+#include "core/mixture.hpp"
 #include "cpu/kernels.hpp"
 #include "cpu/network.hpp"
 #include "cpu/threads.hpp"
@@ -48,7 +48,7 @@ class Predictor {
         Vec* outputs =
             reinterpret_cast<Vec*>(network_.forward(job_.data.features + offset, 0, vectors));
         for (Index v = 0; v < vectors; ++v) {
-          visit(draw, p * panel_rows + v * lanes, Columns<Vec>{outputs + v});
+          visit(draw, p * panel_rows + v * lanes, Columns<Vec>{outputs + v, panel_vectors});
         }
       }
     }
@@ -133,12 +133,14 @@ void for_each_stripe(const Job& job, const Draws& draws, Equip equip) {
   });
 }
 
-inline void forward(const Job& job, const Draws& draws, Readout readout, float* values) {
+inline void forward(const Job& job, const Forward& request) {
+  const Readout readout = request.readout;
   const Index width = readout_columns(job.model.likelihood, readout);
-  for_each_stripe(job, draws, [&](Predictor& predictor) {
+  for_each_stripe(job, request.draws, [&](Predictor& predictor) {
     return [&] {
       const auto put = [&](Index draw, Index row, Index column, Vec value) {
-        predictor.scatter(value, row, values + draw * job.data.rows * width + column, width);
+        predictor.scatter(value, row, request.values + draw * job.data.rows * width + column,
+                          width);
       };
       if (readout == Readout::outputs) {
         predictor.each_output([&](Index draw, Index row, Columns<Vec> outputs) {
@@ -170,14 +172,12 @@ inline void summarize_moments(const Job& job, const Draws& draws, double* moment
         *reinterpret_cast<Wide*>(at + plane) += wide * wide;
         *reinterpret_cast<Wide*>(at + 2 * plane) += __builtin_convertvector(spread, Wide);
       });
-      const double count = double(draws.count);
       for (Index row = 0; row < predictor.rows; ++row) {
         for (Index column = 0; column < columns; ++column) {
           const double* from = sums + column * predictor.stripe + row;
           double* to = moments + (predictor.first_row + row) * columns + column;
-          to[0] = from[0] / count;
-          to[job.data.rows * columns] = at_least(from[plane] / count - to[0] * to[0], 0.0);
-          to[2 * job.data.rows * columns] = from[2 * plane] / count;
+          write_moments(from[0], from[plane], from[2 * plane], draws.count, to,
+                        job.data.rows * columns);
         }
       }
     };
@@ -186,15 +186,13 @@ inline void summarize_moments(const Job& job, const Draws& draws, double* moment
 
 // The log of the mean likelihood, with a running maximum factored out.
 inline void summarize_log_prob(const Job& job, const Draws& draws, double* log_prob) {
-  // Stands in for minus infinity, whose difference from itself is NaN.
-  static constexpr float lowest = -3e38f;
   for_each_stripe(job, draws, [&](Predictor& predictor) {
     return [&, tops = predictor.arena.take<float>(predictor.stripe),
             totals = predictor.arena.take<double>(predictor.stripe)] {
-      std::fill_n(tops, predictor.stripe, lowest);
+      std::fill_n(tops, predictor.stripe, lowest_log_likelihood);
       std::fill_n(totals, predictor.stripe, 0.0);
       predictor.each_log_likelihood([&](Index, Index row, Vec value) {
-        value = at_least(value, splat<Vec>(lowest));
+        value = at_least(value, splat<Vec>(lowest_log_likelihood));
         const Vec before = load(tops + row), top = at_least(value, before);
         const Vec shrink = exponential(before - top), term = exponential(value - top);
         store(tops + row, top);

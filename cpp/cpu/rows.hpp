@@ -124,9 +124,9 @@ class RowKernel {
       Vec fit{}, scale_slope{};
       for (Index v = 0; v < vectors; ++v) {
         const Vec weight = load(values + targets * panel_rows + v * lanes);
-        const Score<Vec> row = Formula::score(Columns<Vec>{reinterpret_cast<Vec*>(outputs) + v}, k,
-                                              load(values + k * panel_rows + v * lanes),
-                                              weight * target.emphasis, target.noise);
+        const Score<Vec> row = Formula::score(
+            Columns<Vec>{reinterpret_cast<Vec*>(outputs) + v, panel_vectors}, k,
+            load(values + k * panel_rows + v * lanes), weight * target.emphasis, target.noise);
         fit += weight * row.fit;
         scale_slope += weight * row.scale_slope;
       }

@@ -69,8 +69,6 @@ SALTUS_FORMULA bool any(Mask mask) {
   return found;
 }
 
-constexpr Index ceil_div(Index count, Index unit) { return (count + unit - 1) / unit; }
-
 // Calls visit(0), ..., visit(N - 1) with constant arguments, so that arrays stay in registers.
 template <int N, class Visitor>
 SALTUS_FORMULA void unrolled(Visitor visit) {

@@ -1,4 +1,4 @@
-// A quantile of an equal mixture of normals, by Newton's method inside a shrinking bracket.
+// Summaries of the equal mixture over draws.
 #pragma once
 
 #include <cmath>
@@ -8,6 +8,21 @@
 namespace saltus {
 inline namespace SALTUS_TARGET {
 
+// Stands in for minus infinity, whose difference from itself is NaN.
+inline constexpr float lowest_log_likelihood = -3e38f;
+
+// From sums over the draws, to the three entries of `Summary::moments`. The means are float32, so
+// their squares are exact in float64, and the difference loses nothing that they held.
+SALTUS_FUNCTION void write_moments(double means, double squares, double spreads, Index draws,
+                                   double* out, Index stride) {
+  const double count = double(draws), mean = means / count;
+  out[0] = mean;
+  out[stride] = at_least(squares / count - mean * mean, 0.0);
+  out[2 * stride] = spreads / count;
+}
+
+// A quantile of a mixture of normals, by Newton's method inside a shrinking bracket.
+//
 // `component(i, mean, sd)` reads a component, and `any(mask)` says whether a comparison holds in
 // some lane. `z` is the standard normal's quantile at `probability`. A lane stops moving once it
 // has converged, so its result does not depend on its neighbours.
