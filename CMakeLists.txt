@@ -2,6 +2,8 @@ cmake_minimum_required(VERSION 3.26)
 project(saltus LANGUAGES NONE)
 
 option(SALTUS_REQUIRE_NATIVE "Fail, and do not fall back to Numba, without a suitable compiler" OFF)
+set(SALTUS_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO (if nvcc works), ON or OFF")
+set_property(CACHE SALTUS_CUDA PROPERTY STRINGS AUTO ON OFF)
 option(SALTUS_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/FindCompiler.cmake)
@@ -20,3 +22,8 @@ find_package(Threads REQUIRED)
 include_directories(cpp)
 
 add_subdirectory(cpp/cpu)
+
+include(cmake/FindNvcc.cmake)
+if(SALTUS_HAS_NVCC)
+  add_subdirectory(cpp/cuda)
+endif()

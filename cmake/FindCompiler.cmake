@@ -26,7 +26,7 @@ endif()
 
 if(NOT SALTUS_HAS_COMPILER)
   set(missing "The native kernels need a C++20 compiler (GCC 11+ or Clang 14+) and Python's headers.")
-  if(SALTUS_REQUIRE_NATIVE)
+  if(SALTUS_REQUIRE_NATIVE OR SALTUS_CUDA STREQUAL "ON")
     message(FATAL_ERROR "${missing}")
   endif()
   message(WARNING "${missing} Saltus is installed without them, and will run on Numba.")

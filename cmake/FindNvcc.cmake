@@ -1,0 +1,20 @@
+# Sets SALTUS_HAS_NVCC, and enables CUDA if so. The kernels need CUDA 12 or later, for C++20.
+set(SALTUS_HAS_NVCC OFF)
+if(NOT SALTUS_CUDA)
+  return()
+endif()
+
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  enable_language(CUDA)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+    set(SALTUS_HAS_NVCC ON)
+  endif()
+endif()
+
+if(NOT SALTUS_HAS_NVCC)
+  if(NOT SALTUS_CUDA STREQUAL "AUTO")
+    message(FATAL_ERROR "SALTUS_CUDA is ${SALTUS_CUDA}, but no working nvcc of CUDA 12 or later was found.")
+  endif()
+  message(STATUS "No working nvcc of CUDA 12 or later was found, so there is no cuda backend.")
+endif()

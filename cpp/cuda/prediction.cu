@@ -1,0 +1,131 @@
+// The operations on kept draws: a grid over draws and tiles of rows, then a reduction over draws.
+#include "core/mixture.hpp"
+#include "cuda/plan.hpp"
+
+namespace saltus::cuda {
+namespace {
+
+struct ForwardBody {
+  Model model;
+  Data data;
+  Forward request;
+  TileShape tile;
+  Index shared_capacity, block_bytes = 0;
+  char* memory = nullptr;
+
+  SALTUS_FUNCTION void operator()(char* shared) const {
+    TieredArena arena(shared, shared_capacity, memory + block_index() * block_bytes);
+    const TileNetwork network(model.network, tile, arena);
+    network.prepare();
+    const Index tiles = ceil_div(data.rows, tile.rows);
+    for (Index task = block_index(); task < tiles * request.draws.count; task += block_count()) {
+      const Index draw = task / tiles, first = task % tiles * tile.rows;
+      const int rows = int(at_most(data.rows - first, Index(tile.rows)));
+      network.forward(request.draws.weights + draw * model.network.size,
+                      network.features(data, first / panel_rows), (rows + 3) / 4);
+      for (int row = thread_index(); row < rows; row += block_threads) {
+        read_out(network.outputs(row), draw, first + row);
+      }
+      sync_block();
+    }
+  }
+
+  SALTUS_FORMULA void read_out(Columns<float> outputs, Index draw, Index row) const {
+    const Likelihood& likelihood = model.likelihood;
+    const Readout readout = request.readout;
+    const Index columns = readout_columns(likelihood, readout);
+    float* values = request.values + (draw * data.rows + row) * columns;
+    if (readout == Readout::outputs) {
+      for (Index column = 0; column < columns; ++column) values[column] = outputs[column];
+      return;
+    }
+    double log_likelihood = 0;
+    for (Index k = 0; k < likelihood.targets; ++k) {
+      const double scale = request.draws.noise[draw * likelihood.targets + k];
+      const Noise noise = Noise::of(likelihood, k, scale);
+      with_likelihood(likelihood.observation, [&](auto formula) {
+        if (readout == Readout::log_likelihood) {
+          const float y = target_at(data, likelihood.targets, row, k);
+          log_likelihood +=
+              gain(likelihood, scale) * formula.score(outputs, k, y, 1.0f, noise).fit +
+              formula.normaliser(y, scale, likelihood.df).value;
+        } else {
+          formula.predict(outputs, k, noise, [&](Index column, float mean, float spread) {
+            values[column] = readout == Readout::mean ? mean : spread;
+          });
+        }
+      });
+    }
+    if (readout == Readout::log_likelihood) *values = float(log_likelihood);
+  }
+};
+
+// One thread for each row and column goes through the draws in order. Neighbours read neighbours.
+struct ReduceBody : Reduction {
+  SALTUS_FUNCTION void operator()(char*) const {
+    const Index entries = rows * columns, threads = Index(block_count()) * block_threads;
+    for (Index at = Index(block_index()) * block_threads + thread_index(); at < entries;
+         at += threads) {
+      if (summary.moments) moments(at, entries);
+      if (summary.log_prob && at < rows) log_prob(at);
+      for (Index level = 0; level < summary.level_count; ++level) quantile(at, entries, level);
+    }
+  }
+
+  SALTUS_FORMULA void moments(Index at, Index entries) const {
+    double total = 0, squares = 0, spread = 0;
+    for (Index draw = 0; draw < draws; ++draw) {
+      const double mean = means[draw * entries + at];
+      total += mean;
+      squares += mean * mean;
+      spread += spreads[draw * entries + at];
+    }
+    write_moments(total, squares, spread, draws, summary.moments + at, entries);
+  }
+
+  SALTUS_FORMULA void log_prob(Index row) const {
+    float top = lowest_log_likelihood;
+    for (Index draw = 0; draw < draws; ++draw)
+      top = at_least(top, log_likelihoods[draw * rows + row]);
+    double total = 0;
+    for (Index draw = 0; draw < draws; ++draw) {
+      total += exponential(log_likelihoods[draw * rows + row] - top);
+    }
+    summary.log_prob[row] = top + std::log(total / double(draws));
+  }
+
+  SALTUS_FORMULA void quantile(Index at, Index entries, Index level) const {
+    const auto component = [&](Index draw, float& mean, float& sd) {
+      mean = means[draw * entries + at];
+      sd = sqrtf(spreads[draw * entries + at]);
+    };
+    summary.quantiles[level * entries + at] =
+        mixture_quantile<float>(draws, summary.levels[2 * level], summary.levels[2 * level + 1],
+                                component, [](bool active) { return active; });
+  }
+};
+
+}  // namespace
+
+void run(const Job& job, const Forward& request) {
+  const Limits limits = current_limits();
+  const TileShape tile = plan_tile(job.model.network, job.data.rows, false, limits);
+  ForwardBody body{upload_model(job), job.data, request, tile, limits.shared_bytes};
+  TieredArena counter(nullptr, limits.shared_bytes, nullptr);
+  [[maybe_unused]] const TileNetwork measured(job.model.network, tile, counter);
+
+  const Index tasks = ceil_div(job.data.rows, tile.rows) * request.draws.count;
+  const Index blocks =
+      at_most(tasks, Index(resident_blocks<ForwardBody>(limits, counter.shared_bytes)));
+  body.block_bytes = counter.global_bytes;
+  if (body.block_bytes) body.memory = job.allocate(blocks * body.block_bytes);
+  launch(body, blocks, counter.shared_bytes, false, job.stream);
+}
+
+void reduce(const Reduction& reduction, std::uintptr_t stream) {
+  const Index needed = ceil_div(reduction.rows * reduction.columns, block_threads);
+  const Index resident = resident_blocks<ReduceBody>(current_limits(), 0);
+  if (needed) launch(ReduceBody{reduction}, at_most(needed, resident), 0, false, stream);
+}
+
+}  // namespace saltus::cuda

@@ -1,0 +1,155 @@
+// The GPU's network kernel: one pass over all rows, by a crew of blocks.
+//
+// Each block sums its own run of panels. The runs' sums are then added in order, in float64, so a
+// result is the same to the bit from one run to the next.
+#pragma once
+
+#include "core/posterior.hpp"
+#include "cuda/network.hpp"
+
+namespace saltus::cuda {
+
+class RowKernel {
+ public:
+  // `own` is this block's arena. `common` is the crew's, in device memory.
+  SALTUS_FUNCTION RowKernel(const Model& model, const Data& data, TileShape shape, Crew& crew,
+                            GpuTeam& team, const std::int32_t* cancel, TieredArena& own,
+                            TieredArena& common)
+      : network(model.network, shape, own),
+        likelihood_(model.likelihood),
+        data_(data),
+        crew_(crew),
+        team_(team),
+        cancel_(cancel),
+        size_(model.network.size),
+        tile_rows_(shape.rows),
+        slots_(2 * model.likelihood.targets + 1),
+        warp_sums_(own.take<double>(block_warps * slots_)),
+        own_gradient_(own.take<float>(crew.size > 1 ? size_ : 0)),
+        posted_sums_(common.take<double>(crew.size > 1 ? 2 * crew.size * slots_ : 0)),
+        posted_gradients_(common.take<float>(crew.size > 1 ? 2 * crew.size * size_ : 0)) {}
+
+  const TileNetwork network;
+
+  SALTUS_OUT_OF_LINE void operator()(const float* weights, const Target* targets, float* gradient,
+                                     double* sums) {
+    const bool alone = crew_.size == 1;
+    sweep({network, likelihood_, data_, weights, targets,
+           alone || !gradient ? gradient : own_gradient_, warp_sums_, cancel_, size_, slots_,
+           tile_rows_, crew_.size, crew_.rank});
+    const Index size = size_, slots = slots_;
+    const double* parts = warp_sums_;
+    int part_count = block_warps;
+    if (!alone) {
+      // Two sets of posts take turns, so one barrier a pass is enough.
+      turn_ ^= 1;
+      part_count = crew_.size;
+      double* posted_sums = posted_sums_ + turn_ * part_count * slots;
+      float* posted = posted_gradients_ + turn_ * part_count * size;
+      for (Index s = thread_index(); s < slots; s += block_threads) {
+        posted_sums[crew_.rank * slots + s] = add_up(warp_sums_ + s, block_warps, slots);
+      }
+      for (Index j = thread_index(); gradient && j < size; j += block_threads) {
+        posted[crew_.rank * size + j] = own_gradient_[j];
+      }
+      crew_.sync();
+      parts = posted_sums;
+      if (gradient) {
+        team_.each(size,
+                   [=](Index j) { gradient[j] = float(add_up(posted + j, part_count, size)); });
+      }
+    }
+    team_.stop = parts[slots - 1] != 0;
+    team_.each(slots - 1, [=](Index s) { sums[s] = add_up(parts + s, part_count, slots); });
+  }
+
+ private:
+  struct Share {
+    TileNetwork network;
+    Likelihood likelihood;
+    Data data;
+    const float* weights;
+    const Target* targets;
+    float* gradient;
+    double* warp_sums;
+    const std::int32_t* cancel;
+    Index size, slots;
+    int tile_rows, parts, part;
+  };
+
+  template <class T>
+  static SALTUS_FORMULA double add_up(const T* first, int count, Index stride) {
+    double total = 0;
+    for (int part = 0; part < count; ++part) total += first[part * stride];
+    return total;
+  }
+
+  // Where nearly all the time goes. Out of line, it has the registers to itself, and one copy
+  // serves every sampler.
+  static SALTUS_OUT_OF_LINE void sweep(const Share& argument) {
+    const Share share = argument;
+    const Index slots = share.slots;
+    // The last slot carries the cancel flag, so that the whole crew acts on one reading of it.
+    for (Index s = thread_index(); s < block_warps * slots; s += block_threads) {
+      const volatile std::int32_t* cancel = share.cancel;
+      share.warp_sums[s] = s == slots - 1 ? *cancel : 0;
+    }
+    for (Index j = thread_index(); share.gradient && j < share.size; j += block_threads) {
+      share.gradient[j] = 0;
+    }
+
+    const Index panels = ceil_div(share.data.rows, panel_rows);
+    const Index end =
+        at_most(panels * (share.part + 1) / share.parts * panel_rows, share.data.rows);
+    for (Index first = panels * share.part / share.parts * panel_rows; first < end;
+         first += share.tile_rows) {
+      const int quads = int(ceil_div(at_most(end - first, Index(share.tile_rows)), 4));
+      const Tile features = share.network.features(share.data, first / panel_rows);
+      share.network.forward(share.weights, features, quads);
+      score(share, first, 4 * quads);
+      if (share.gradient) share.network.backward(share.weights, features, quads, share.gradient);
+    }
+  }
+
+  // One thread for each row.
+  static SALTUS_FORMULA void score(const Share& share, Index first, int rows) {
+    const Index targets = share.likelihood.targets;
+    double* sums = share.warp_sums + thread_index() / warp_size * share.slots;
+    for (Index k = 0; k < targets; ++k) {
+      const Target target = share.targets[k];
+      float fit = 0, scale_slope = 0;
+      for (int row = thread_index(); row < rows; row += block_threads) {
+        const float y = target_at(share.data, targets, first + row, k);
+        const float weight = target_at(share.data, targets, first + row, targets);
+        const Score<float> own = with_likelihood(share.likelihood.observation, [&](auto formula) {
+          return formula.score(share.network.outputs(row), k, y, weight * target.emphasis,
+                               target.noise);
+        });
+        fit += weight * own.fit;
+        scale_slope += weight * own.scale_slope;
+      }
+      fit = sum_over_lanes(fit);
+      scale_slope = sum_over_lanes(scale_slope);
+      if (thread_index() % warp_size == 0) {
+        sums[k] += fit;
+        sums[targets + k] += scale_slope;
+      }
+    }
+    sync_block();
+  }
+
+  const Likelihood& likelihood_;
+  const Data& data_;
+  Crew& crew_;
+  GpuTeam& team_;
+  const std::int32_t* cancel_;
+  Index size_;
+  int tile_rows_, turn_ = 0;
+  Index slots_;
+  double* warp_sums_;
+  float* own_gradient_;
+  double* posted_sums_;
+  float* posted_gradients_;
+};
+
+}  // namespace saltus::cuda

@@ -1,0 +1,3 @@
+from saltus.cli.main import app
+
+app(prog_name="saltus")

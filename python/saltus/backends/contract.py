@@ -1,0 +1,204 @@
+"""The kernel contract: the operations that a backend offers, and the records they work on.
+
+Every operation is batched over chains or draws and writes into arrays that the caller owns. The
+records mirror those in cpp/core/records.hpp.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from saltus.model.likelihoods import Observation
+from saltus.model.problem import Data
+from saltus.model.table import Table
+
+# The last axis of `Trace.statistics`, by ArviZ's names.
+STATISTICS = (
+    "lp",
+    "acceptance_rate",
+    "step_size",
+    "n_steps",
+    "diverging",
+    "energy",
+    "energy_error",
+    "tree_depth",
+    "reached_max_treedepth",
+)
+NO_STEP_LIMIT = 1e20
+
+
+@dataclass
+class Chains:
+    """All that the chains are. Each array has one row a chain."""
+
+    seed: int
+    identity: np.ndarray  # uint32, the chain's number in the whole run
+    events: np.ndarray  # uint64, random events consumed so far
+    weights: np.ndarray  # float32 [size]
+    velocity: np.ndarray  # float32 [size]
+    scales: np.ndarray  # [scale]
+    step_size: np.ndarray
+    step_limit: np.ndarray  # which step size control may not pass
+    steps: np.ndarray  # mean integrator steps in a transition
+    coherence: np.ndarray  # time in which the velocity is forgotten; 0 keeps none
+    # The metric of cpp/core/metric.hpp, in float32. No curvature means the unit metric.
+    curvature: np.ndarray | None  # [size]
+    directions: np.ndarray  # [rank, size]
+    stretch: np.ndarray  # [rank]
+
+    @classmethod
+    def at(cls, weights: np.ndarray, scales: np.ndarray, seed: int) -> "Chains":
+        """Chains at rest, with the unit metric."""
+        count, size = weights.shape
+        return cls(
+            seed=seed,
+            identity=np.arange(count, dtype=np.uint32),
+            events=np.zeros(count, dtype=np.uint64),
+            weights=np.array(weights, dtype=np.float32, order="C"),
+            velocity=np.zeros((count, size), dtype=np.float32),
+            scales=np.array(scales, dtype=np.float64, order="C"),
+            step_size=np.ones(count),
+            step_limit=np.full(count, NO_STEP_LIMIT),
+            steps=np.ones(count),
+            coherence=np.zeros(count),
+            curvature=None,
+            directions=np.empty((count, 0, size), dtype=np.float32),
+            stretch=np.empty((count, 0), dtype=np.float32),
+        )
+
+
+class Dynamics(NamedTuple):
+    """Which sampler ``advance`` runs."""
+
+    isokinetic: bool = False
+    adjusted: bool = True
+    max_tree_depth: int = 0  # NUTS if positive
+    step_jitter: float = 0.0
+    length_jitter: float = 0.0
+    # Joint moves of a scale and its weights, for each of a chain's `steps`, up to one a
+    # transition. Each costs a gradient.
+    rescale_rate: float = 1 / 16
+    # Of step size control: the acceptance rate or, if unadjusted, energy variance per weight.
+    target: float = 0.8
+
+
+class Trace(NamedTuple):
+    """Where ``advance`` keeps draws, and what else it is to do along the way."""
+
+    weights: np.ndarray  # float32 [chain, draw, size]
+    scales: np.ndarray  # [chain, draw, scale]
+    statistics: np.ndarray  # [chain, draw, len(STATISTICS)]
+    gradients: np.ndarray | None = None  # float32 [chain, draw, size]
+    power: np.ndarray | None = None  # float32 [chain, size]; gains each step's squared gradient
+    gains: np.ndarray | None = None  # [draw, thin], of step size control
+
+    @classmethod
+    def empty(cls, chains: Chains, draws: int) -> "Trace":
+        count, size = chains.weights.shape
+        return cls(
+            np.empty((count, draws, size), dtype=np.float32),
+            np.empty((count, draws, chains.scales.shape[1])),
+            np.empty((count, draws, len(STATISTICS))),
+        )
+
+    def statistic(self, name: str) -> np.ndarray:
+        return self.statistics[..., STATISTICS.index(name)]
+
+
+class Evaluation(NamedTuple):
+    """The arguments and results of ``value_and_grad``. Each array has one row a point."""
+
+    weights: np.ndarray  # float32 [size]
+    scales: np.ndarray
+    log_density: np.ndarray
+    weight_gradient: np.ndarray  # float32 [size]
+    scale_gradient: np.ndarray  # in the log of each scale
+
+    @classmethod
+    def at(cls, weights: np.ndarray, scales: np.ndarray) -> "Evaluation":
+        results = np.empty(len(weights)), np.empty_like(weights), np.empty_like(scales)
+        return cls(weights, scales, *results)
+
+
+class Ascent(NamedTuple):
+    """A schedule for ``optimize``, and its result."""
+
+    units: np.ndarray  # float32 [size], in which the rates are measured
+    rates: np.ndarray  # one a step
+    log_density: np.ndarray  # [chain], up to a constant, where it ends
+
+
+class Draws(NamedTuple):
+    weights: np.ndarray  # float32 [draw, size]
+    noise: np.ndarray  # [draw, target], floors included
+
+
+class Readout(IntEnum):
+    """What ``forward`` writes for each draw and row."""
+
+    OUTPUTS = 0
+    MEAN = 1  # of each target, or the probability of each class
+    SPREAD = 2  # the variance of each target, or each class's term of the entropy
+    LOG_LIKELIHOOD = 3
+
+    def columns(self, table: Table) -> int:
+        if self == Readout.LOG_LIKELIHOOD:
+            return 1
+        if self == Readout.OUTPUTS or table.likelihood == Observation.CATEGORICAL:
+            return int(table.widths[-1])
+        return len(table.floors) * (2 if table.likelihood == Observation.BERNOULLI else 1)
+
+
+class Summary(NamedTuple):
+    """What ``summarize`` is to reduce the draws to."""
+
+    # [3, row, column]: the mean, the variance of the draws' means, and the mean spread.
+    moments: np.ndarray | None = None
+    log_prob: np.ndarray | None = None  # [row]
+    quantiles: np.ndarray | None = None  # [level, row, target], of a mixture of normals
+    levels: np.ndarray | None = (
+        None  # [level, 2]: a probability, and the standard normal's quantile
+    )
+
+    def part(self, rows: slice) -> "Summary":
+        """Views of some rows' results."""
+        return Summary(
+            None if self.moments is None else self.moments[:, rows],
+            None if self.log_prob is None else self.log_prob[rows],
+            None if self.quantiles is None else self.quantiles[:, rows],
+            self.levels,
+        )
+
+
+class Engine(Protocol):
+    """A backend's kernels, for one table. It keeps no state between calls."""
+
+    def value_and_grad(self, data: Data, evaluation: Evaluation, /) -> None:
+        """The joint log density of the weights and the log scales, and its gradient."""
+
+    def advance(
+        self,
+        data: Data,
+        chains: Chains,
+        dynamics: Dynamics,
+        trace: Trace,
+        first: int,
+        count: int,
+        thin: int,
+        /,
+    ) -> None:
+        """``count * thin`` transitions, each a move and a Gibbs sweep, kept from slot ``first``."""
+
+    def gibbs(self, data: Data, chains: Chains, /) -> None:
+        """One sweep over the prior scales and the noise."""
+
+    def optimize(self, data: Data, chains: Chains, ascent: Ascent, /) -> None:
+        """Adam steps on the weights, with the scales held fixed."""
+
+    def forward(self, data: Data, draws: Draws, readout: Readout, out: np.ndarray, /) -> None:
+        """Every draw over every row, into float32 ``out[draw, row, column]``."""
+
+    def summarize(self, data: Data, draws: Draws, summary: Summary, /) -> None:
+        """``forward``, reduced over the draws in memory that does not grow with the rows."""

@@ -1,0 +1,137 @@
+"""The kernel contract on Numba. It threads over chains, and over tiles in prediction."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+from saltus.backends.blas import single_threaded_blas
+from saltus.backends.contract import (
+    Ascent,
+    Chains,
+    Draws,
+    Dynamics,
+    Evaluation,
+    Readout,
+    Summary,
+    Trace,
+)
+from saltus.backends.numba import gibbs, network, posterior, samplers
+from saltus.backends.numba.integrator import Integrator, stream_of
+from saltus.backends.numba.posterior import Posterior
+from saltus.backends.quantiles import search_quantiles
+from saltus.model.arrays import PANEL_ROWS
+from saltus.model.problem import Data
+from saltus.model.table import Table
+
+_NO_TARGETS = np.empty((0, 0, 0), dtype=np.float32)
+_PIECE_VALUES = 1 << 21
+
+
+@dataclass(frozen=True)
+class NumbaEngine:
+    table: Table
+    threads: int
+    cancel: np.ndarray
+
+    def _for_each(self, count: int, task: Callable[[int], None]) -> None:
+        with single_threaded_blas():
+            if min(count, self.threads) <= 1:
+                for index in range(count):
+                    task(index)
+            else:
+                with ThreadPoolExecutor(self.threads) as pool:
+                    list(pool.map(task, range(count)))
+
+    def _posterior(self, data: Data, state: Chains | Evaluation, chain: int) -> Posterior:
+        return Posterior.at(self.table, data, state.weights[chain], state.scales[chain])
+
+    def value_and_grad(self, data: Data, evaluation: Evaluation) -> None:
+        def task(point: int) -> None:
+            p = self._posterior(data, evaluation, point)
+            evaluation.log_density[point] = posterior.value_and_grad(
+                p, evaluation.scale_gradient[point]
+            )
+            evaluation.weight_gradient[point] = p.gradient
+
+        self._for_each(len(evaluation.weights), task)
+
+    def advance(
+        self,
+        data: Data,
+        chains: Chains,
+        dynamics: Dynamics,
+        trace: Trace,
+        first: int,
+        count: int,
+        thin: int,
+    ) -> None:
+        slots = slice(first, first + count)
+        gains = np.zeros((count, thin)) if trace.gains is None else trace.gains[slots]
+        gradients = trace.weights[:, :0] if trace.gradients is None else trace.gradients
+
+        def task(c: int) -> None:
+            integrator = Integrator.of(chains, c, dynamics.isokinetic, trace.power, self.cancel)
+            tuning = chains.step_size[c], chains.step_limit[c], chains.steps[c], chains.coherence[c]
+            kept = (array[c, slots] for array in (*trace[:3], gradients))
+            p = self._posterior(data, chains, c)
+            chains.step_size[c] = samplers.advance(integrator, p, dynamics, *tuning, gains, *kept)
+            chains.events[c] = integrator.stream[2]
+
+        self._for_each(len(chains.weights), task)
+
+    def gibbs(self, data: Data, chains: Chains) -> None:
+        def task(chain: int) -> None:
+            p, stream = self._posterior(data, chains, chain), stream_of(chains, chain)
+            posterior.condition(p)
+            posterior.evaluate(p)
+            gibbs.sweep(p, stream)
+            chains.events[chain] = stream[2]
+
+        self._for_each(len(chains.weights), task)
+
+    def optimize(self, data: Data, chains: Chains, ascent: Ascent) -> None:
+        def task(chain: int) -> None:
+            p = self._posterior(data, chains, chain)
+            ascent.log_density[chain] = samplers.adam(p, ascent.units, ascent.rates, self.cancel)
+
+        self._for_each(len(chains.weights), task)
+
+    def forward(self, data: Data, draws: Draws, readout: Readout, out: np.ndarray) -> None:
+        targets = _NO_TARGETS if data.targets is None else data.targets
+        # Numba would compile a second copy for read-only arrays.
+        weights, noise = (np.require(array, requirements="W") for array in draws)
+
+        def task(index: int) -> None:
+            first = index * network.TILE_ROWS
+            rows = min(network.TILE_ROWS, data.rows - first)
+            source = network.Tile.of(self.table), data.features, targets, first, rows
+            network.forward(self.table, *source, weights, noise, int(readout), out)
+
+        self._for_each(-(-data.rows // network.TILE_ROWS), task)
+
+    def _read(self, data: Data, draws: Draws, readout: Readout) -> np.ndarray:
+        out = np.empty((len(draws.weights), data.rows, readout.columns(self.table)), np.float32)
+        self.forward(data, draws, readout, out)
+        return out.astype(np.float64)
+
+    def summarize(self, data: Data, draws: Draws, summary: Summary) -> None:
+        values_in_panel = len(draws.weights) * Readout.MEAN.columns(self.table) * PANEL_ROWS
+        step = max(_PIECE_VALUES // values_in_panel, 1) * PANEL_ROWS
+        for first in range(0, data.rows, step):
+            rows = slice(first, min(first + step, data.rows))
+            part = data.part(rows)
+            if summary.log_prob is not None:
+                terms = self._read(part, draws, Readout.LOG_LIKELIHOOD)[..., 0]
+                summary.log_prob[rows] = special.logsumexp(terms, axis=0) - np.log(len(terms))
+            if summary.moments is None and summary.quantiles is None:
+                continue
+            means = self._read(part, draws, Readout.MEAN)
+            spreads = self._read(part, draws, Readout.SPREAD)
+            if summary.moments is not None:
+                summary.moments[:, rows] = means.mean(0), means.var(0), spreads.mean(0)
+            if summary.quantiles is not None and summary.levels is not None:
+                normals, levels = (means, np.sqrt(spreads)), summary.levels[:, 0]
+                summary.quantiles[:, rows] = search_quantiles(stats.norm, normals, levels, False)

@@ -1,0 +1,18 @@
+"""How the twin is compiled."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def kernel(function: _F) -> _F:
+    """Compiles on first use, and caches the result. NaN and infinity behave as in C."""
+    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract"}}
+    try:
+        compiled: _F = numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # no folder for the cache is writable
+        compiled = numba.njit(**options)(function)
+    return compiled

@@ -1,0 +1,1 @@
+"""Samplers, their warm-up, and the loop that runs them."""

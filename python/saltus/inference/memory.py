@@ -1,0 +1,56 @@
+"""Refuses a run that cannot fit in memory, before it starts."""
+
+import contextlib
+import os
+from pathlib import Path
+
+from saltus.backends import Backend
+from saltus.backends.contract import STATISTICS
+from saltus.inference.adaptation import draws_for_directions
+from saltus.model.problem import Problem
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+# Vectors as long as the weights: a chain's state and warm-up, and a thread's, with a NUTS tree.
+_PER_CHAIN, _PER_THREAD = 192, 56
+_TILE_ROWS = 512
+
+
+def _memory() -> float:
+    """The bytes that this machine, or this container, has in all."""
+    limits = [float("inf")]
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def _refuse(needed: float, present: float, kind: str, what: str) -> None:
+    if needed > present:
+        raise MemoryError(
+            f"{what} need {needed / 2**30:,.1f} GiB of {kind}, but there are "
+            f"{present / 2**30:,.1f} GiB. Use fewer chains or draws, a larger thin, or a smaller "
+            "network."
+        )
+
+
+def require_memory(problem: Problem, backend: Backend, chains: int, draws: int) -> None:
+    table = problem.table
+    size, scales = table.size, len(table.scale_laws)
+    a_draw = chains * (4 * size + 8 * (scales + len(STATISTICS)))
+    states = 4 * chains * (_PER_CHAIN + 12 * draws_for_directions(table)) * size
+    workspace = 4 * min(backend.cores, chains) * _PER_THREAD * size
+    workspace += 4 * backend.cores * 2 * _TILE_ROWS * int(table.widths[1:].sum())
+    what = f"chains={chains:,} with {draws:,} kept draws of {size:,} weights"
+    if backend.name == "cuda":
+        from saltus.backends.cuda import device_memory
+
+        # Draws stream off the device, so their number does not count.
+        needed = problem.data.features.nbytes + a_draw + states + workspace
+        _refuse(needed, device_memory(), "GPU memory", f"{problem.data.rows:,} rows and {what}")
+        workspace = 0
+    needed = draws * a_draw + states + workspace
+    # Reading the limits takes longer than some whole calls.
+    if needed > 2**26:
+        _refuse(needed, _memory(), "memory", what)

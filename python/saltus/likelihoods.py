@@ -1,0 +1,21 @@
+"""Likelihoods: how targets arise from a network's outputs."""
+
+from saltus.model.likelihoods import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Heteroscedastic,
+    NegativeBinomial,
+    Poisson,
+    StudentT,
+)
+
+__all__ = [
+    "Bernoulli",
+    "Categorical",
+    "Gaussian",
+    "Heteroscedastic",
+    "NegativeBinomial",
+    "Poisson",
+    "StudentT",
+]

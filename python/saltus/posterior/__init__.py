@@ -1,0 +1,1 @@
+"""Kept draws, and what users learn from them."""

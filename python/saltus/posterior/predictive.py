@@ -1,0 +1,214 @@
+"""Predictions at new rows, as the mixture over posterior draws."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from saltus.backends.contract import Draws, Readout
+from saltus.model import arguments, arrays
+from saltus.posterior.mixture import Mixture
+
+
+class Predictive:
+    """What is predicted at some rows. Get one from ``Posterior.predict``.
+
+    Each result is computed when first asked for, in float64 and in the data's units. With several
+    targets, results gain an axis for them after the rows.
+    """
+
+    def __init__(self, mixture: Mixture) -> None:
+        self._mixture = mixture
+        self._coding = mixture.problem.targets
+
+    @functools.cached_property
+    def _moments(self) -> np.ndarray:
+        return self._mixture.moments()
+
+    def _squeezed(self, values: np.ndarray, target_axis: int = -1) -> np.ndarray:
+        return values.squeeze(target_axis) if self._coding.count == 1 else values
+
+    def log_prob(self, y: ArrayLike) -> np.ndarray:
+        """The log predictive density, or probability, of each row's targets together."""
+        mixture = self._mixture
+        return replace(mixture, data=mixture.problem.with_targets(mixture.data, y)).log_prob()
+
+    def __len__(self) -> int:
+        return self._mixture.data.rows
+
+    def __repr__(self) -> str:
+        draws = len(self._mixture.draws.weights)
+        return f"<{type(self).__name__} at {len(self):,} rows, from {draws:,} draws>"
+
+
+def _tails(probability: float) -> np.ndarray:
+    probability = arguments.fraction("probability", probability)
+    return np.array([1 - probability, 1 + probability]) / 2
+
+
+class NumericPredictive(Predictive):
+    """Predictions of numbers or counts."""
+
+    def _in_data_units(self, values: np.ndarray) -> np.ndarray:
+        return self._squeezed(self._coding.scaling.center + self._coding.scaling.spread * values)
+
+    def _sd(self, variance: np.ndarray) -> np.ndarray:
+        return self._squeezed(self._coding.scaling.spread * np.sqrt(variance))
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The predictive mean."""
+        return self._in_data_units(self._moments[0])
+
+    @property
+    def std(self) -> np.ndarray:
+        """The standard deviation of a new observation, so with the noise."""
+        return self._sd(self._moments[1] + self._moments[2])
+
+    @property
+    def epistemic_std(self) -> np.ndarray:
+        """The standard deviation of the mean over draws: the part that more data would remove."""
+        return self._sd(self._moments[1])
+
+    @property
+    def aleatoric_std(self) -> np.ndarray:
+        """The root mean square of the noise."""
+        return self._sd(self._moments[2])
+
+    def quantile(self, q: ArrayLike) -> np.ndarray:
+        """Quantiles of a new observation. A sequence of ``q`` adds a first axis."""
+        levels = np.array([arguments.fraction("q", level) for level in np.ravel(q)])
+        values = self._in_data_units(self._mixture.quantiles(levels))
+        return values.reshape(np.shape(q) + values.shape[1:])
+
+    def interval(self, probability: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """``lower, upper``: the central interval that holds a new observation this often."""
+        lower, upper = self.quantile(_tails(probability))
+        return lower, upper
+
+    def sample(self, n: int = 1, seed: int | None = 0) -> np.ndarray:
+        """``n`` simulated sets of observations, [n, rows]. Each is one function, plus noise."""
+        random = np.random.default_rng(arguments.random_seed(seed))
+        mixture = self._mixture
+        chosen = random.integers(len(mixture.draws.weights), size=arguments.whole("n", n, 1))
+        samples = np.empty((n, len(self), mixture.columns))
+        # At most as many at a time as there are draws, so that their weights fit in memory.
+        for first in range(0, n, len(mixture.draws.weights)):
+            batch = slice(first, first + len(mixture.draws.weights))
+            draws = Draws(*(array[chosen[batch]] for array in mixture.draws))
+            for rows, piece in replace(mixture, draws=draws).pieces():
+                out = samples[batch, rows]
+                out[...] = piece.distribution().rvs(out.shape, random_state=random)
+        return self._in_data_units(samples)
+
+
+class ClassPredictive(Predictive):
+    """Predictions of labels. Class axes come last, in the order of ``classes``."""
+
+    def __init__(self, mixture: Mixture, prior_ratios: np.ndarray | None = None) -> None:
+        super().__init__(mixture)
+        assert self._coding.classes is not None
+        self.classes: np.ndarray = self._coding.classes
+        self._prior_ratios = prior_ratios
+
+    def _by_class(self, values: np.ndarray) -> np.ndarray:
+        return values.reshape(*values.shape[:-1], self._coding.count, len(self.classes))
+
+    def _shifted(self, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Bayes's rule for the new base rates, and its normaliser."""
+        joint = proba * self._prior_ratios
+        evidence = joint.sum(axis=-1, keepdims=True)
+        return joint / evidence, evidence
+
+    @functools.cached_property
+    def _proba(self) -> np.ndarray:
+        proba = self._by_class(self._moments[0])
+        if self._prior_ratios is not None:
+            return self._shifted(proba)[0]
+        return proba / proba.sum(axis=-1, keepdims=True)
+
+    @property
+    def proba(self) -> np.ndarray:
+        """The probability of each class, [rows, classes]."""
+        return self._squeezed(self._proba, -2).copy()
+
+    @property
+    def label(self) -> np.ndarray:
+        """The most probable class."""
+        return self._squeezed(self.classes[self._proba.argmax(axis=-1)])
+
+    @property
+    def entropy(self) -> np.ndarray:
+        """The entropy of ``proba``, in nats: all of the uncertainty."""
+        return self._squeezed(_entropy(self._proba))
+
+    @property
+    def mutual_information(self) -> np.ndarray:
+        """The part of the entropy that comes from not knowing the weights."""
+        expected = self._by_class(self._moments[2]).sum(axis=-1)
+        if self._prior_ratios is not None:
+            for rows, piece in self._mixture.pieces():
+                proba, evidence = self._shifted(self._by_class(piece.read(Readout.MEAN)))
+                expected[rows] = np.average(_entropy(proba), axis=0, weights=evidence[..., 0])
+        return self._squeezed(np.maximum(_entropy(self._proba) - expected, 0))
+
+    def proba_interval(self, probability: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """``lower, upper``: the central interval of each class's probability over the draws."""
+        tails = _tails(probability)
+        bounds = np.empty((2, len(self), self._coding.count, len(self.classes)))
+        for rows, piece in self._mixture.pieces():
+            proba = self._by_class(piece.read(Readout.MEAN))
+            if self._prior_ratios is None:
+                bounds[:, rows] = np.quantile(proba, tails, axis=0)
+                continue
+            proba, evidence = np.broadcast_arrays(*self._shifted(proba))
+            bounds[:, rows] = np.quantile(
+                proba, tails, axis=0, weights=evidence, method="inverted_cdf"
+            )
+        lower, upper = self._squeezed(bounds, -2)
+        return lower, upper
+
+    def log_prob(self, y: ArrayLike) -> np.ndarray:
+        if self._prior_ratios is None:
+            return super().log_prob(y)
+        shape = (len(self), int(self._mixture.problem.table.widths[0]))
+        codes = self._coding.encode(arrays.read_column("y", y, shape))
+        with np.errstate(divide="ignore"):
+            return np.log(self._proba[np.arange(len(self)), 0, codes[:, 0]])
+
+    def with_class_prior(self, p: ArrayLike | Mapping[Any, float]) -> "ClassPredictive":
+        """These predictions for a population with other base rates than the training rows had.
+
+        Args:
+            p: The rate of each class, as a sequence or a dict by label. With two classes, the rate
+                of the second alone will do.
+        """
+        if self._coding.count > 1:
+            raise ValueError("with_class_prior needs a model with one target.")
+        labels = self.classes.tolist()
+        if isinstance(p, Mapping):
+            if set(p) != set(labels):
+                raise ValueError(f"p has the keys {list(p)}, but the classes are {labels}.")
+            p = [p[label] for label in labels]
+        rates = np.asarray(p, dtype=np.float64)
+        if rates.ndim == 0 and len(labels) == 2:
+            rates = np.array([1 - rates, rates])
+        if rates.shape != (len(labels),) or not np.all(rates >= 0) or abs(rates.sum() - 1) > 1e-6:
+            raise ValueError(
+                f"p needs a rate for each of {labels}, none negative and adding up to 1, "
+                f"but is {p!r}."
+            )
+        trained = self._coding.class_rates
+        assert trained is not None
+        if not trained.all():
+            raise ValueError("with_class_prior needs training rows of every class.")
+        shifted = ClassPredictive(self._mixture, rates / trained)
+        shifted._moments = self._moments
+        return shifted
+
+
+def _entropy(proba: np.ndarray) -> np.ndarray:
+    return -np.sum(proba * np.log(np.where(proba > 0, proba, 1)), axis=-1)

@@ -1,0 +1,43 @@
+"""Drives the kernel contract directly, below the public API."""
+
+import numpy as np
+
+from saltus.backends.contract import Chains, Evaluation, Trace
+from saltus.model.problem import prepare
+
+
+class Rig:
+    """Some chains on a problem."""
+
+    def __init__(self, backend, model, X, y, chains=1, seed=0, sample_weight=None):
+        self.problem = prepare(model, X, y, sample_weight)
+        self.table, self.data = self.problem.table, self.problem.data
+        self.engine = backend.engine(self.table)
+        weights = np.random.default_rng(seed).standard_normal((chains, self.table.size)) / 2
+        self.chains = Chains.at(weights, np.tile(self.table.typical_scales(), (chains, 1)), seed)
+
+    def tune(self, step_size, steps, coherence=0.0):
+        self.chains.step_size[:], self.chains.steps[:] = step_size, steps
+        self.chains.coherence[:] = coherence
+        return self
+
+    def bend_metric(self, rank, curvature=2.0):
+        """Gives every chain one arbitrary metric that follows the scales."""
+        random, (count, size) = np.random.default_rng(1), self.chains.weights.shape
+        directions = np.linalg.qr(random.standard_normal((size, rank)))[0].T
+        parts = curvature * random.uniform(0.5, 2, size), directions, random.uniform(0.6, 1.4, rank)
+        tiled = (np.repeat(part[None], count, 0).astype(np.float32, order="C") for part in parts)
+        self.chains.curvature, self.chains.directions, self.chains.stretch = tiled
+        return self
+
+    def advance(self, dynamics, draws=1, thin=1, **extras):
+        trace = Trace.empty(self.chains, draws)._replace(**extras)
+        self.engine.advance(self.data, self.chains, dynamics, trace, 0, draws, thin)
+        return trace
+
+    def evaluate(self, weights=None, scales=None):
+        weights = self.chains.weights if weights is None else np.ascontiguousarray(weights)
+        scales = self.chains.scales if scales is None else np.ascontiguousarray(scales)
+        evaluation = Evaluation.at(weights, scales)
+        self.engine.value_and_grad(self.data, evaluation)
+        return evaluation

@@ -1,0 +1,48 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from saltus.backends import Backend, available_backends, instruction_sets
+from tests.cuda import emulated
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+BACKENDS = {name: Backend("cpu", 1, name) for name in instruction_sets()}
+BACKENDS |= {"numba": Backend("numba", 1), "emulated": Backend("cuda", 1)}
+if "cuda" in available_backends():
+    BACKENDS["gpu"] = Backend("cuda", 1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Emulation is a thousand times slower than the rest, so its long runs are slow tests."""
+    for item in items:
+        on_emulator = (
+            getattr(item, "callspec", None) and item.callspec.params.get("backend") == "emulated"
+        )
+        if on_emulator and item.get_closest_marker("long"):
+            item.add_marker(pytest.mark.slow)
+
+
+@pytest.fixture(scope="session")
+def emulated_kernels():
+    return emulated.module()
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request, monkeypatch):
+    """Every backend: each instruction set, Numba, the CUDA kernels on the host, and any GPU.
+
+    ``backend=backend.name`` selects it in the API.
+    """
+    chosen = BACKENDS[request.param]
+    monkeypatch.setenv("SALTUS_INSTRUCTION_SET", chosen.instruction_set or "")
+    if request.param == "emulated":
+        emulated.install(monkeypatch, request.getfixturevalue("emulated_kernels"))
+    return chosen

@@ -1,0 +1,132 @@
+"""Nothing that Python passes to the extension can crash it."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import saltus as sl
+from saltus import _cpu, priors
+from saltus.backends import choose
+from saltus.backends.contract import Ascent, Draws, Dynamics, Evaluation, Summary, Trace
+from tests.cases import sine
+from tests.conformance.harness import Rig
+
+MODEL = sl.Model(sl.MLP((3,)), priors.ARD(priors.Horseshoe()))
+
+
+def calls():
+    """A rig, and valid arguments for each operation."""
+    rig = Rig(choose("cpu", 2), MODEL, *sine(70), chains=2).bend_metric(2).tune(0.01, 2)
+    chains, size = rig.chains, rig.table.size
+    trace = Trace.empty(chains, 2)._replace(
+        gradients=np.empty((2, 2, size), np.float32), power=np.zeros((2, size), np.float32),
+        gains=np.zeros((2, 1)),
+    )  # fmt: skip
+    draws = Draws(chains.weights, np.ones((2, 1)))
+    summary = Summary(
+        np.empty((3, 70, 1)), np.empty(70), np.empty((1, 70, 1)), np.array([[0.5, 0]])
+    )
+    return rig, {
+        "value_and_grad": [rig.data, Evaluation.at(chains.weights, chains.scales)],
+        "advance": [rig.data, chains, Dynamics(), trace, 0, 2, 1],
+        "gibbs": [rig.data, chains],
+        "optimize": [rig.data, chains, Ascent(np.ones(size, np.float32), np.ones(2), np.empty(2))],
+        "forward": [rig.data, draws, 3, np.empty((2, 70, 1), np.float32)],
+        "summarize": [rig.data, draws, summary],
+    }
+
+
+def fields(record):
+    return vars(record) if dataclasses.is_dataclass(record) else getattr(record, "_asdict", dict)()
+
+
+def with_field(record, name, value):
+    replace = dataclasses.replace if dataclasses.is_dataclass(record) else type(record)._replace
+    return replace(record, **{name: value})
+
+
+def each_array():
+    for operation, arguments in calls()[1].items():
+        for position, record in enumerate(arguments):
+            for name, value in fields(record).items():
+                if isinstance(value, np.ndarray):
+                    yield operation, position, name
+
+
+def misaligned(array):
+    return np.frombuffer(bytearray(array.nbytes + 1), array.dtype, offset=1).reshape(array.shape)
+
+
+SPOILERS = [
+    lambda a: a.astype(np.float16),
+    lambda a: a.astype(a.dtype.newbyteorder()),
+    lambda a: a[None],
+    lambda a: np.repeat(a, 2, axis=-1)[..., ::2],
+    lambda a: a.tolist(),
+    misaligned,
+]
+
+
+@pytest.mark.parametrize(("operation", "position", "name"), list(each_array()))
+def test_an_array_of_the_wrong_type_shape_or_strides_is_refused(operation, position, name):
+    rig, arguments = calls()
+    arguments, record = arguments[operation], arguments[operation][position]
+    getattr(rig.engine, operation)(*arguments)
+    for spoil in SPOILERS:
+        arguments[position] = with_field(record, name, spoil(getattr(record, name)))
+        with pytest.raises((TypeError, ValueError), match=name):
+            getattr(rig.engine, operation)(*arguments)
+
+
+def test_a_read_only_output_and_draws_past_the_trace_are_refused():
+    rig, arguments = calls()
+    for first, count in ((1, 2), (-1, 1), (2**63 - 1, 1)):
+        with pytest.raises(ValueError, match="do not fit"):
+            rig.engine.advance(*arguments["advance"][:4], first, count, 1)
+    rig.chains.weights.flags.writeable = False
+    with pytest.raises(ValueError, match="weights must be writable"):
+        rig.engine.gibbs(rig.data, rig.chains)
+
+
+def damage(record, data):
+    """The record with one field cut short, or with one value in it changed."""
+    name = data.draw(st.sampled_from(sorted(fields(record))))
+    value = getattr(record, name)
+    whole = st.sampled_from([-(2**62), -2, -1, 0, 1, 2, 3, 7, 70, 2**31, 2**62])
+    real = st.sampled_from([np.nan, np.inf, -np.inf, 0.0, -1.0, 1e-300, -1e30])
+    if not isinstance(value, np.ndarray):
+        return with_field(record, name, data.draw(whole | real | st.none()))
+    if data.draw(st.booleans()):
+        axis = data.draw(st.integers(0, value.ndim - 1))
+        return with_field(record, name, np.delete(value, 0, axis))
+    value = value.copy()
+    new = np.array(data.draw(real if value.dtype.kind == "f" else whole)).astype(value.dtype)
+    value.flat[data.draw(st.integers(0, value.size - 1))] = new
+    return with_field(record, name, value)
+
+
+@settings(max_examples=1500)
+@given(st.data())
+def test_damaged_arguments_give_a_result_or_an_error(data):
+    rig, arguments = calls()
+    operation = data.draw(st.sampled_from(sorted(arguments)))
+    arguments, table = arguments[operation], rig.table
+    position = data.draw(st.sampled_from([-1, *(i for i, a in enumerate(arguments) if fields(a))]))
+    if position < 0:
+        table = damage(table, data)
+    else:
+        arguments[position] = damage(arguments[position], data)
+    try:
+        engine = _cpu.Engine(table, _cpu.instruction_sets()[0], 2, np.zeros(1, np.int32))
+        outcome = getattr(engine, operation)(*arguments)
+    except (TypeError, ValueError) as error:
+        outcome = str(error)
+    assert outcome is None or len(outcome) > 10
+
+
+def test_an_unknown_instruction_set_is_refused():
+    with pytest.raises(ValueError, match="no instruction set 'avx9'"):
+        _cpu.Engine(calls()[0].table, "avx9", 1, np.zeros(1, np.int32))
