@@ -1,0 +1,20 @@
+"""``python -m benchmarks NAME`` runs one benchmark and prints its table."""
+
+import importlib
+import os
+import sys
+
+BENCHMARKS = {
+    "kernels": "leapfrog steps a second, beside JAX and PyTorch",
+    "quality": "time to the same test log-likelihood, beside NumPyro and BlackJAX",
+    "references": "agreement with posteriordb and with Neal's examples, and MCLMC's bias",
+}
+
+if len(sys.argv) < 2 or sys.argv[1] not in BENCHMARKS:
+    listing = "".join(f"\n  {name:12}{about}" for name, about in BENCHMARKS.items())
+    raise SystemExit(f"usage: python -m benchmarks NAME{listing}")
+
+# Where these are set, they hold BLAS to an older processor's kernels. NumPy has not loaded yet.
+for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
+    os.environ.pop(variable, None)
+importlib.import_module(f"benchmarks.{sys.argv[1]}.report").main(sys.argv[2:])

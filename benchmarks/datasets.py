@@ -1,0 +1,42 @@
+"""The public data sets that the benchmarks read from the folder named by ``SALTUS_DATA``."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+class Split(NamedTuple):
+    X_train: np.ndarray
+    y_train: np.ndarray
+    X_test: np.ndarray
+    y_test: np.ndarray
+
+
+def folder(name: str) -> Path:
+    """The folder of one data set."""
+    root = os.environ.get("SALTUS_DATA")
+    if root is None or not (Path(root) / name).is_dir():
+        raise SystemExit(
+            f"This benchmark needs the data set {name!r}: set SALTUS_DATA to a folder that "
+            "holds it. docs/benchmarks.md says where to get it."
+        )
+    return Path(root) / name
+
+
+def table(name: str) -> tuple[np.ndarray, np.ndarray]:
+    """Inputs and target of a data set whose table has a header row and the target last."""
+    (path,) = folder(name).glob("data.csv*")
+    values = pd.read_csv(path).to_numpy(dtype=np.float64)
+    return values[:, :-1], values[:, -1]
+
+
+def uci_split(name: str, index: int) -> Split:
+    """One of Hernández-Lobato and Adams's (2015) splits of a UCI regression set."""
+    X, y = table(name)
+    line = (folder(name) / "test_splits.csv").read_text().splitlines()[index]
+    test = np.zeros(len(y), dtype=bool)
+    test[[int(row) for row in line.split(",")]] = True
+    return Split(X[~test], y[~test], X[test], y[test])

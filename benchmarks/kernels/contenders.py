@@ -1,0 +1,120 @@
+"""Each contender turns a shape into a function that takes a given number of leapfrog steps."""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from unittest import mock
+
+import numpy as np
+
+import saltus as sl
+from benchmarks.kernels.shapes import STEP_SIZE, Shape
+
+TRAJECTORY = 50
+Stepper = Callable[[int], None]
+
+
+def saltus(shape: Shape, backend="cpu", instruction_set="", threads=1, chains=1) -> Stepper:
+    """All of ``sl.sample``: its checks, standardisation, accept steps and diagnosis are timed."""
+    X, y = shape.data()
+
+    def run(steps: int) -> None:
+        sampler = sl.HMC(steps=TRAJECTORY, step_size=STEP_SIZE)
+        options = {"chains": chains, "threads": threads, "backend": backend, "progress": False}
+        with (
+            mock.patch.dict(os.environ, SALTUS_INSTRUCTION_SET=instruction_set),
+            warnings.catch_warnings(action="ignore", category=sl.SamplingWarning),
+        ):
+            posterior = sl.sample(
+                shape.model(), X, y, sampler, warmup=0, draws=steps // TRAJECTORY, **options
+            )
+        assert posterior.stats["n_steps"].sum() == steps * chains
+
+    return run
+
+
+def _log_likelihood(outputs, y, exp, log_softmax):
+    """``outputs`` is [output, row], and a label ``y`` is one-hot in the same shape."""
+    if len(outputs) == 1:
+        return -((y - outputs[0]) ** 2).sum() / 2
+    if len(outputs) == 2:
+        return -(((y - outputs[0]) * exp(-outputs[1])) ** 2 / 2 + outputs[1]).sum()
+    return (log_softmax(outputs) * y).sum()
+
+
+def _targets(shape: Shape, y: np.ndarray) -> np.ndarray:
+    return y if shape.widths[-1] <= 2 else np.eye(shape.widths[-1], dtype=np.float32)[y]
+
+
+def jax_scan(shape: Shape, features_first: bool) -> Stepper:
+    """Bare leapfrog in ``lax.scan``, compiled ahead. It has no accept step and needs no energy."""
+    import jax
+    import jax.numpy as jnp
+
+    activation = getattr(jax.nn, shape.activation)
+    if shape.activation == "gelu":
+        activation = functools.partial(activation, approximate=False)
+    X, y = shape.data()
+    y, start = _targets(shape, y), shape.start()
+    if features_first:
+        X, y, start = X.T.copy(), y.T.copy(), [(w.T.copy(), b[:, None]) for w, b in start]
+
+    def log_density(layers, X, y):
+        values = X
+        for depth, (w, b) in enumerate(layers):
+            values = activation(values) if depth else values
+            values = (w @ values if features_first else values @ w) + b
+        prior = -sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(layers)) / 2
+        if features_first:
+            return prior + _log_likelihood(values, y, jnp.exp, lambda z: jax.nn.log_softmax(z, 0))
+        return prior + _log_likelihood(values.T, y.T, jnp.exp, lambda z: jax.nn.log_softmax(z.T).T)
+
+    @functools.partial(jax.jit, static_argnums=3)
+    def leapfrog(layers, X, y, steps):
+        def step(state, _):
+            position, velocity = state
+            gradient = jax.grad(log_density)(position, X, y)
+            velocity = jax.tree.map(lambda v, g: v + STEP_SIZE * g, velocity, gradient)
+            return (
+                jax.tree.map(lambda x, v: x + STEP_SIZE * v, position, velocity),
+                velocity,
+            ), None
+
+        return jax.lax.scan(step, (layers, jax.tree.map(jnp.ones_like, layers)), length=steps)[0]
+
+    arguments = jax.device_put((start, X, y))
+    compiled = functools.cache(lambda steps: leapfrog.lower(*arguments, steps).compile())
+
+    def run(steps: int) -> None:
+        jax.block_until_ready(compiled(steps)(*arguments))
+
+    run.prepare = compiled
+    return run
+
+
+def pytorch(shape: Shape) -> Stepper:
+    """Bare leapfrog with eager autograd and fused updates."""
+    import torch
+
+    torch.set_num_threads(1)
+    activation = getattr(torch.nn.functional, shape.activation)
+    X, y = shape.data()
+    X, y = torch.from_numpy(X), torch.from_numpy(_targets(shape, y))
+    leaves = [torch.tensor(leaf, requires_grad=True) for layer in shape.start() for leaf in layer]
+    velocities = [torch.ones_like(leaf) for leaf in leaves]
+
+    def run(steps: int) -> None:
+        for _ in range(steps):
+            values = X
+            for depth in range(0, len(leaves), 2):
+                values = activation(values) if depth else values
+                values = torch.addmm(leaves[depth + 1], values, leaves[depth])
+            fit = _log_likelihood(values.T, y.t(), torch.exp, lambda z: z.T.log_softmax(1).T)
+            gradients = torch.autograd.grad(fit, leaves)
+            with torch.no_grad():
+                torch._foreach_sub_(gradients, leaves)
+                torch._foreach_add_(velocities, gradients, alpha=STEP_SIZE)
+                torch._foreach_add_(leaves, velocities, alpha=STEP_SIZE)
+
+    return run
