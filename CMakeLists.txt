@@ -4,6 +4,7 @@ project(saltus LANGUAGES NONE)
 option(SALTUS_REQUIRE_NATIVE "Fail, and do not fall back to Numba, without a suitable compiler" OFF)
 set(SALTUS_CUDA AUTO CACHE STRING "Build the CUDA kernels: AUTO (if nvcc works), ON or OFF")
 set_property(CACHE SALTUS_CUDA PROPERTY STRINGS AUTO ON OFF)
+option(SALTUS_WIDE_VECTORS "On x86-64, also build the kernels for AVX2 and AVX-512" ON)
 option(SALTUS_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/FindCompiler.cmake)

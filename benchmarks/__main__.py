@@ -7,6 +7,7 @@ import sys
 BENCHMARKS = {
     "kernels": "leapfrog steps a second, beside JAX and PyTorch",
     "quality": "time to the same test log-likelihood, beside NumPyro and BlackJAX",
+    "gpu": "leapfrog steps a second on a GPU, beside JAX and NumPyro",
     "references": "agreement with posteriordb and with Neal's examples, and MCLMC's bias",
 }
 

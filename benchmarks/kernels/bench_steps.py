@@ -19,16 +19,19 @@ CONTENDERS = {
     "jax-features": functools.partial(contenders.jax_scan, features_first=True),
     "pytorch": contenders.pytorch,
 }
-CONTENDERS.pop("baseline", None) if len(instruction_sets()) > 1 else None
+if len(instruction_sets()) > 1:
+    del CONTENDERS["baseline"]
 # Roughly how many times slower than the fastest, so that no round takes much longer than another.
 SLOWDOWN = {"numba": 3, "pytorch": 20, "jax-rows": 3, "jax-features": 3}
 
 
 def _time(benchmark, run, shape, slowdown=1, chains=1):
     seconds_a_step = slowdown * chains * (shape.flops / 1.5e11 + 2e-6)
-    steps = contenders.TRAJECTORY * max(round(0.4 / seconds_a_step / contenders.TRAJECTORY), 1)
+    # sl.sample also checks and standardises the data, which a real run pays for over many steps.
+    least = 3 if slowdown <= 1 else 1
+    steps = contenders.TRAJECTORY * max(round(0.6 / seconds_a_step / contenders.TRAJECTORY), least)
     getattr(run, "prepare", lambda steps: None)(steps)
-    quick = steps * seconds_a_step / slowdown < 1
+    quick = steps * seconds_a_step / slowdown < 2
     benchmark.extra_info["steps"] = steps * chains
     benchmark.pedantic(run, args=(steps,), rounds=3 if quick else 1)
 

@@ -47,11 +47,13 @@ def _targets(shape: Shape, y: np.ndarray) -> np.ndarray:
     return y if shape.widths[-1] <= 2 else np.eye(shape.widths[-1], dtype=np.float32)[y]
 
 
-def jax_scan(shape: Shape, features_first: bool) -> Stepper:
-    """Bare leapfrog in ``lax.scan``, compiled ahead. It has no accept step and needs no energy."""
+def _jax_problem(shape: Shape, features_first: bool, chains: int | None):
+    """The log density, and its arguments on the device. Chains add a first axis to the weights."""
     import jax
     import jax.numpy as jnp
 
+    # Full float32, as in Saltus. A GPU would otherwise round the products to TF32.
+    jax.config.update("jax_default_matmul_precision", "highest")
     activation = getattr(jax.nn, shape.activation)
     if shape.activation == "gelu":
         activation = functools.partial(activation, approximate=False)
@@ -59,6 +61,8 @@ def jax_scan(shape: Shape, features_first: bool) -> Stepper:
     y, start = _targets(shape, y), shape.start()
     if features_first:
         X, y, start = X.T.copy(), y.T.copy(), [(w.T.copy(), b[:, None]) for w, b in start]
+    if chains:
+        start = jax.tree.map(lambda leaf: np.repeat(leaf[None], chains, axis=0), start)
 
     def log_density(layers, X, y):
         values = X
@@ -70,27 +74,68 @@ def jax_scan(shape: Shape, features_first: bool) -> Stepper:
             return prior + _log_likelihood(values, y, jnp.exp, lambda z: jax.nn.log_softmax(z, 0))
         return prior + _log_likelihood(values.T, y.T, jnp.exp, lambda z: jax.nn.log_softmax(z.T).T)
 
-    @functools.partial(jax.jit, static_argnums=3)
-    def leapfrog(layers, X, y, steps):
-        def step(state, _):
-            position, velocity = state
-            gradient = jax.grad(log_density)(position, X, y)
-            velocity = jax.tree.map(lambda v, g: v + STEP_SIZE * g, velocity, gradient)
-            return (
-                jax.tree.map(lambda x, v: x + STEP_SIZE * v, position, velocity),
-                velocity,
-            ), None
+    return log_density, jax.device_put((start, X, y))
 
-        return jax.lax.scan(step, (layers, jax.tree.map(jnp.ones_like, layers)), length=steps)[0]
 
-    arguments = jax.device_put((start, X, y))
-    compiled = functools.cache(lambda steps: leapfrog.lower(*arguments, steps).compile())
+def _compiled_ahead(chain, arguments, chains: int | None) -> Stepper:
+    """``chain(layers, X, y, steps=)`` under ``jit`` and, with chains, ``vmap``."""
+    import jax
+
+    @functools.cache
+    def compiled(steps: int):
+        function = functools.partial(chain, steps=steps)
+        function = jax.vmap(function, in_axes=(0, None, None)) if chains else function
+        return jax.jit(function).lower(*arguments).compile()
 
     def run(steps: int) -> None:
         jax.block_until_ready(compiled(steps)(*arguments))
 
     run.prepare = compiled
     return run
+
+
+def jax_scan(shape: Shape, features_first: bool, chains: int | None = None) -> Stepper:
+    """Bare leapfrog in ``lax.scan``. It has no accept step, and so needs no energy."""
+    import jax
+
+    log_density, arguments = _jax_problem(shape, features_first, chains)
+
+    def chain(layers, X, y, steps):
+        def step(state, _):
+            position, velocity = state
+            gradient = jax.grad(log_density)(position, X, y)
+            velocity = jax.tree.map(lambda v, g: v + STEP_SIZE * g, velocity, gradient)
+            position = jax.tree.map(lambda x, v: x + STEP_SIZE * v, position, velocity)
+            return (position, velocity), None
+
+        velocity = jax.tree.map(jax.numpy.ones_like, layers)
+        return jax.lax.scan(step, (layers, velocity), length=steps)[0]
+
+    return _compiled_ahead(chain, arguments, chains)
+
+
+def numpyro_hmc(shape: Shape, features_first: bool, chains: int) -> Stepper:
+    """NumPyro's HMC kernel on vectorised chains, with no adaptation."""
+    import jax
+    from numpyro.infer import HMC
+
+    log_density, arguments = _jax_problem(shape, features_first, chains)
+
+    def chain(layers, X, y, steps):
+        kernel = HMC(
+            potential_fn=lambda z: -log_density(z, X, y),
+            step_size=STEP_SIZE,
+            num_steps=TRAJECTORY,
+            trajectory_length=None,
+            adapt_step_size=False,
+            adapt_mass_matrix=False,
+        )
+        state = kernel.init(jax.random.PRNGKey(0), 0, layers)
+        return jax.lax.fori_loop(
+            0, steps // TRAJECTORY, lambda _, s: kernel.sample(s, (), {}), state
+        ).z
+
+    return _compiled_ahead(chain, arguments, chains)
 
 
 def pytorch(shape: Shape) -> Stepper:

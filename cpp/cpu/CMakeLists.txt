@@ -16,7 +16,8 @@ function(add_kernels name)
 endfunction()
 
 add_kernels(baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
+if(SALTUS_WIDE_VECTORS AND CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$"
+    AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")
   add_kernels(avx2 -mavx2 -mfma -mtune=haswell)
   add_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mfma -mtune=skylake-avx512
     -mprefer-vector-width=512)

@@ -28,8 +28,11 @@ class TileNetwork {
       const Layer& layer = network.layers[l];
       Stage& stage = stages_[l];
       stage.panel_stride = (layer.outputs + 1) * panel_rows;
-      stage.values = arena.take<float>(panels * stage.panel_stride);
-      stage.memos = own_memo ? arena.take<float>(panels * stage.panel_stride) : stage.values;
+      // The processor prefetches several panels beyond a tile's last. If another thread's tile
+      // lay there, the two would take half as long again.
+      const Index length = panels * stage.panel_stride, gap = 16 * stage.panel_stride;
+      stage.values = arena.take<float>(length, gap);
+      stage.memos = own_memo ? arena.take<float>(length, gap) : stage.values;
       // A last column of ones makes the next layer's bias gradient one more row of its weights'.
       for (Index p = 1; p <= panels; ++p) {
         for (Index row = 1; row <= panel_rows; ++row)
@@ -49,6 +52,7 @@ class TileNetwork {
       const auto [inputs, outputs, start] = network_.layers[l];
       Stage& stage = stages_[l];
       const float* bias = network_.bias ? weights + start + inputs * outputs : nullptr;
+      stage.weights = weights + start;
       stage.forward = {weights + start, outputs, inputs, 1, outputs, bias};
       stage.backward = {weights + start, inputs, outputs, outputs, 1};
       if (stage.packed_forward) stage.forward = pack(stage.forward, stage.packed_forward);
@@ -82,9 +86,24 @@ class TileNetwork {
     }
   }
 
-  // Adds the tile's gradient, once its outputs have been overwritten with their deltas.
-  void backward(const float* features, Index rows, float* gradient) {
-    for (Index l = network_.depth - 1;; --l) {
+  // To be called for each panel as soon as its outputs have been overwritten with their deltas.
+  void start_backward(Index panel, Index vectors, float* gradient) {
+    if (!has_narrow_top()) return;
+    const Index top = network_.depth - 1;
+    const Layer& layer = network_.layers[top];
+    const Stage &stage = stages_[top], &below = stages_[top - 1];
+    with_constant<2>(layer.outputs, [&](auto outputs) {
+      with_delta_store(below, panel, [&](auto finish) {
+        back_through_narrow_layer<outputs>(stage.weights, layer.inputs, network_.bias, finish.out,
+                                           stage.values + panel * stage.panel_stride, vectors,
+                                           gradient + layer.start, finish);
+      });
+    });
+  }
+
+  // Adds the rest of the tile's gradient.
+  void finish_backward(const float* features, Index rows, float* gradient) {
+    for (Index l = network_.depth - 1 - has_narrow_top();; --l) {
       const Layer& layer = network_.layers[l];
       const Stage& stage = stages_[l];
       const Tile in{l ? stages_[l - 1].values : features, layer.inputs + network_.bias,
@@ -92,16 +111,12 @@ class TileNetwork {
       add_gradient(in, {stage.values, layer.outputs, stage.panel_stride}, rows,
                    gradient + layer.start, scratch_);
       if (l == 0) return;
-
-      const Stage& below = stages_[l - 1];
-      with_activation(network_.activation, [&]<class Formula>(Formula) {
-        using Rule = std::conditional_t<Formula::value_is_memo, Formula, SlopeIsMemo>;
-        for (Index p = 0; p * panel_rows < rows; ++p) {
-          const Index offset = p * below.panel_stride;
+      for (Index p = 0; p * panel_rows < rows; ++p) {
+        with_delta_store(stages_[l - 1], p, [&](auto finish) {
           multiply(stage.backward, stage.values + p * stage.panel_stride, vectors_in(rows, p),
-                   StoreDelta<Rule>{below.values + offset, below.memos + offset});
-        }
-      });
+                   finish);
+        });
+      }
     }
   }
 
@@ -115,6 +130,7 @@ class TileNetwork {
   static constexpr Index min_packed_weights = 8192, min_packed_rows = 256;
 
   struct Stage {
+    const float* weights = nullptr;
     Matrix forward{}, backward{};
     float *values = nullptr, *memos = nullptr;
     float *packed_forward = nullptr, *packed_backward = nullptr;
@@ -138,9 +154,23 @@ class TileNetwork {
     float* out;
     const float* memos;
     SALTUS_FORMULA void operator()(Index at, Vec sum) const {
-      store(out + at, Rule::chain(sum, load(memos + at)));
+      store(out + at, Rule::chain(sum, load((Rule::value_is_memo ? out : memos) + at)));
     }
   };
+
+  bool has_narrow_top() const {
+    return network_.depth > 1 && network_.layers[network_.depth - 1].outputs <= 2;
+  }
+
+  // Calls visit(what turns a gradient into deltas, and stores them in a panel of the stage).
+  template <class Visitor>
+  void with_delta_store(const Stage& stage, Index panel, Visitor visit) const {
+    const Index offset = panel * stage.panel_stride;
+    with_activation(network_.activation, [&]<class Formula>(Formula) {
+      using Rule = std::conditional_t<Formula::value_is_memo, Formula, SlopeIsMemo>;
+      visit(StoreDelta<Rule>{stage.values + offset, stage.memos + offset});
+    });
+  }
 
   template <class Formula>
   [[gnu::noinline]] static void activate(float* values, float* memos, Index units, Index vectors) {

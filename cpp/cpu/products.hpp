@@ -21,7 +21,9 @@ inline constexpr int dot_inputs = vector_registers == 32 ? 6 : 3, dot_outputs = 
 // runs of equal blocks.
 template <int Max, class Visitor>
 SALTUS_FORMULA void in_blocks(Index count, Visitor visit) {
-  const Index blocks = ceil_div(count, Max), size = ceil_div(count, blocks);
+  const Index blocks = ceil_div(count, Max);
+  Index size = Max;
+  while ((size - 1) * blocks >= count) --size;  // A division would cost as much as a small block.
   const Index boundary = (count - (size - 1) * blocks) * size;
   for (int run = 0; run < 2; ++run) {
     const Index first = run ? boundary : 0, end = run ? count : boundary;
@@ -112,7 +114,9 @@ void multiply(const Matrix& matrix, const float* in, Index vectors, Finish finis
     for (; v + block_vectors <= vectors; v += block_vectors) {
       multiply_blocks<units, block_vectors>(matrix, first, end, in, v * lanes, finish);
     }
-    for (; v < vectors; ++v) multiply_blocks<units, 1>(matrix, first, end, in, v * lanes, finish);
+    with_constant<block_vectors - 1>(vectors - v, [&](auto rest) {
+      multiply_blocks<units, rest>(matrix, first, end, in, v * lanes, finish);
+    });
   });
 }
 
@@ -232,6 +236,40 @@ inline void add_gradient_by_outer_products(Tile in, Tile deltas, Index rows, flo
       });
     }
   }
+}
+
+// The whole way back through a layer of N outputs, one or two, for one panel. Such a layer has too
+// few products to hide its loads, so this reads each input once, while it is still in the nearest
+// cache: it adds to the gradient, and hands the input's delta to finish(offset, value).
+template <int N, class Finish>
+[[gnu::noinline]] void back_through_narrow_layer(const float* weights, Index inputs, bool bias,
+                                                 const float* in, const float* deltas,
+                                                 Index vectors, float* gradient, Finish finish) {
+  const auto block = [&](auto units, Index first, bool has_delta) SALTUS_UNROLLED {
+    Vec sums[4] = {}, weight[units * N];
+    unrolled<units * N>([&](auto w)
+                            SALTUS_UNROLLED { weight[w] = splat<Vec>(weights[first * N + w]); });
+    for (Index row = 0; row < vectors * lanes; row += lanes) {
+      Vec delta[N];
+      unrolled<N>([&](auto n) SALTUS_UNROLLED { delta[n] = load(deltas + n * panel_rows + row); });
+      unrolled<units>([&](auto m) SALTUS_UNROLLED {
+        const Index at = (first + m) * panel_rows + row;
+        const Vec value = load(in + at);
+        unrolled<N>([&](auto n) SALTUS_UNROLLED { sums[m * N + n] += value * delta[n]; });
+        Vec back = weight[m * N] * delta[0];
+        if constexpr (N == 2) back += weight[m * N + 1] * delta[1];
+        if (has_delta) finish(at, back);
+      });
+    }
+    // Sums beyond the block's own are zero, and `gradient` has slack for them.
+    float* to = gradient + first * N;
+    store(to, load<Quad>(to) + lane_sums(sums[0], sums[1], sums[2], sums[3]));
+  };
+  constexpr std::integral_constant<int, 4 / N> most;
+  constexpr std::integral_constant<int, 1> one;
+  Index unit = 0;
+  for (; unit + most <= inputs; unit += most) block(most, unit, true);
+  for (; unit < inputs + bias; ++unit) block(one, unit, unit < inputs);
 }
 
 // Takes whichever form is cheaper. Costs are in multiply-adds, as measured on Zen 5.

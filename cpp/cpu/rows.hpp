@@ -21,7 +21,9 @@ inline Index count_segments(const Network& network, Index rows) {
   constexpr Index min_rows = 1024, min_products = 1 << 19, round = 8;
   const Index most = rows / at_least(min_rows, min_products / network.size);
   if (most >= round) return most / round * round;
-  return most >= 4 ? 4 : (most >= 2 ? 2 : 1);
+  if (most >= 4) return 4;
+  // Two cost little more than one, so they may be shorter.
+  return rows / 2 >= at_least(min_rows / 4, min_products / network.size) ? 2 : 1;
 }
 
 class RowKernel {
@@ -36,9 +38,12 @@ class RowKernel {
         tile_panels_(at_most(max_tile_panels, panels_)),
         segments_(count_segments(model.network, data.rows)),
         total_(arena.take<double>(segments_ > 1 ? size_ : 0)) {
+    // Prefetchers run on to the end of a page, so what one thread writes is kept that far apart.
+    constexpr Index page = 1024;
     for (Index member = 0; member < crew; ++member) {
       members_.push_back({TileNetwork(model.network, tile_panels_, data.rows, true, arena),
-                          arena.take<float>(size_ + lanes), arena.take<double>(sum_count_), -1});
+                          arena.take<float>(size_ + lanes, page),
+                          arena.take<double>(sum_count_, page), -1});
     }
   }
 
@@ -110,8 +115,9 @@ class RowKernel {
         with_likelihood(model_.likelihood.observation, [&](auto formula) {
           score<decltype(formula)>(outputs, first + p, vectors, member.sums);
         });
+        if (pass_.gradient) network.start_backward(p, vectors, member.gradient);
       }
-      if (pass_.gradient) network.backward(features, rows, member.gradient);
+      if (pass_.gradient) network.finish_backward(features, rows, member.gradient);
     }
   }
 

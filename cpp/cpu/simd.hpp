@@ -50,6 +50,30 @@ SALTUS_FORMULA Vec at_most(Vec x, Vec high) {
 }
 #endif
 
+#ifdef __AVX512F__
+// With 32 entries of a table in two registers, the addition formula takes half the multiplies of
+// the portable fit: tanh(a + r) = (tanh(a) q + r) / (q + tanh(a) r), where q = r / tanh(r).
+template <>
+SALTUS_FORMULA Vec hyperbolic_tangent(Vec x) {
+  // At 0, 0.5, ..., 7.5, and at -8, -7.5, ..., -0.5.
+  constexpr Vec upper{0.0f,         0.462117157f, 0.761594156f, 0.905148254f,
+                      0.96402758f,  0.986614298f, 0.995054754f, 0.998177898f,
+                      0.9993293f,   0.999753211f, 0.999909204f, 0.999966597f,
+                      0.999987712f, 0.999995479f, 0.999998337f, 0.999999388f};
+  constexpr Vec lower{-0.999999775f, -0.999999388f, -0.999998337f, -0.999995479f,
+                      -0.999987712f, -0.999966597f, -0.999909204f, -0.999753211f,
+                      -0.9993293f,   -0.998177898f, -0.995054754f, -0.986614298f,
+                      -0.96402758f,  -0.905148254f, -0.761594156f, -0.462117157f};
+  x = clamp(x, -7.749f, 7.749f);
+  const auto halves = reinterpret<__m512i>(x + rounder / 2);
+  const Vec at_node = _mm512_permutex2var_ps(upper, halves, lower);
+  constexpr int to_nearest_half = 1 << 4 | _MM_FROUND_NO_EXC;
+  const Vec rest = _mm512_maskz_reduce_ps(0xffff, x, to_nearest_half);
+  const Vec q = polynomial(rest * rest, 1.0f, 0.33332971f, -0.0220399646f);
+  return (at_node * q + rest) / (at_node * rest + q);
+}
+#endif
+
 template <class V = Vec>
 SALTUS_FORMULA V load(const float* from) {
   V value;

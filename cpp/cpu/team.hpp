@@ -68,11 +68,12 @@ class SimdTeam {
 // Owns what it hands out. Arrays are zeroed, and no two share a cache line.
 class HeapArena {
  public:
+  // `gap` more elements after the array are kept free, and never touched.
   template <class T>
-  T* take(Index count) {
+  T* take(Index count, Index gap = 0) {
     static_assert(std::is_trivially_copyable_v<T>);
     const std::size_t bytes = std::size_t(ceil_div(count * Index(sizeof(T)) + 1, 64) * 64);
-    blocks_.push_back(Block(::operator new(bytes, line)));
+    blocks_.push_back(Block(::operator new(bytes + std::size_t(gap) * sizeof(T), line)));
     return static_cast<T*>(memset(blocks_.back().get(), 0, bytes));
   }
 

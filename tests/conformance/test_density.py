@@ -90,7 +90,14 @@ def test_the_slope_of_a_floored_scale(backend, likelihood):
 
 
 @pytest.mark.parametrize(
-    "likelihood", ["gaussian-gamma", "heteroscedastic", "categorical", "poisson"]
+    "likelihood",
+    [
+        "gaussian-gamma",
+        *(
+            pytest.param(name, marks=pytest.mark.long)
+            for name in ("heteroscedastic", "categorical", "poisson")
+        ),
+    ],
 )
 def test_energy_differences_at_a_million_rows(backend, likelihood):
     random = np.random.default_rng(0)

@@ -65,12 +65,14 @@ def test_a_leapfrog_step_matches_its_definition(backend):
 
 
 @pytest.mark.parametrize("sampler", EXACT_SAMPLERS)
+@pytest.mark.long
 def test_the_exact_linear_posterior(backend, sampler):
     linear = Linear()
     posterior = linear.sample(sampler(), warmup=200, draws=1500, backend=backend.name)
     assert linear.worst_error(posterior) < 4
 
 
+@pytest.mark.long
 def test_rejected_proposals_stay_in_the_chain(backend):
     linear = Linear()
     posterior = linear.sample(sl.HMC(target_accept=0.5), draws=4000, backend=backend.name)

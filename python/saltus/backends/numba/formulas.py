@@ -13,10 +13,16 @@ from saltus.model.table import ScaleLaw
 LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2
 _TANH, _RELU, _SILU, _GELU = (ACTIVATIONS.index(name) for name in ("tanh", "relu", "silu", "gelu"))
 _ZERO, _HALF, _ONE = np.float32(0), np.float32(0.5), np.float32(1)
-# The rational fit of cpp/core/math.hpp. Unlike the library's tanh, it vectorises.
+# The fits of cpp/core/math.hpp. Unlike the library's tanh and erfc, they vectorise.
 _LIMIT = np.float32(7.9)
 _P = tuple(np.float32(c) for c in (1159592.58, 155998.351, 4153.24689, 25.5886617, 0.0179616639))
 _Q = tuple(np.float32(c) for c in (1159592.58, 542529.171, 30384.0372, 397.506498, 1.0))
+_QUARTER, _PEAK = np.float32(0.25), np.float32(math.exp(-LOG_SQRT_TWO_PI))
+_MILLS = tuple(
+    np.float32(c)
+    for c in (0.0644788343, -0.383033559, 0.742260507, -0.515812668, 0.505725562, 0.0825415816,
+              0.260053367, 0.246945264, 0.250155178)
+)  # fmt: skip
 
 
 @kernel
@@ -25,6 +31,17 @@ def _tanh(x: np.float32) -> np.float32:
     s = x * x
     numerator = _P[0] + s * (_P[1] + s * (_P[2] + s * (_P[3] + s * _P[4])))
     return x * numerator / (_Q[0] + s * (_Q[1] + s * (_Q[2] + s * (_Q[3] + s * _Q[4]))))
+
+
+@kernel
+def _standard_normal(x: np.float32) -> tuple[np.float32, np.float32]:
+    """The density and the distribution function, to 2e-7. The exponential is made of a tanh."""
+    half = _tanh(_QUARTER * x * x)
+    density = _PEAK * (_ONE - half) / (_ONE + half) if _QUARTER * x * x < _LIMIT else _ZERO
+    t, tail = _ONE / (_ONE + _QUARTER * abs(x)), _ZERO
+    for coefficient in _MILLS:
+        tail = (tail + coefficient) * t
+    return density, density * tail if x < _ZERO else _ONE - density * tail
 
 
 @kernel
@@ -45,8 +62,8 @@ def activate(activation: int, values: np.ndarray, slopes: np.ndarray) -> None:
     elif activation == _GELU:
         for j in range(len(values)):
             x = values[j]
-            cdf = math.erfc(-x / math.sqrt(2)) / 2
-            values[j], slopes[j] = x * cdf, cdf + x * math.exp(-x * x / 2 - LOG_SQRT_TWO_PI)
+            density, cdf = _standard_normal(x)
+            values[j], slopes[j] = x * cdf, cdf + x * density
     else:
         for j in range(len(values)):
             value = _HALF + _HALF * _tanh(_HALF * values[j])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from saltus.backends.contract import Chains
-from saltus.backends.numba.jit import kernel
+from saltus.backends.numba.jit import kernel, reduction
 from saltus.backends.numba.posterior import Posterior, evaluate, update_stiffness
 from saltus.backends.numba.random import draw_normals
 
@@ -59,7 +59,7 @@ def stream_of(chains: Chains, chain: int) -> np.ndarray:
     )
 
 
-@kernel
+@reduction
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     total = 0.0
     for j in range(len(a)):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from saltus.backends.numba.formulas import log_hyperprior, penalty, prior_normaliser
-from saltus.backends.numba.jit import kernel
+from saltus.backends.numba.jit import kernel, reduction
 from saltus.backends.numba.network import Tile, log_likelihood
 from saltus.model.likelihoods import Observation
 from saltus.model.problem import Data
@@ -107,17 +107,27 @@ def evaluate_data(p: Posterior, gradient: np.ndarray) -> None:
     )
 
 
+@reduction
+def _add_prior(
+    family: int, df: float,
+    weights: np.ndarray, inverse: np.ndarray, data: np.ndarray, gradient: np.ndarray,
+) -> float:  # fmt: skip
+    total = 0.0
+    for j in range(len(weights)):
+        value, slope = penalty(family, df, weights[j] * inverse[j])
+        total += value
+        gradient[j] = data[j] - slope * inverse[j]
+    return total
+
+
 @kernel
 def evaluate(p: Posterior) -> None:
     evaluate_data(p, p.data_gradient)
     total = p.sums[0].sum()
-    position, inverse, gradient, data = p.position, p.inverse_scales, p.gradient, p.data_gradient
     for g, group in enumerate(p.table.groups):
-        family, df = group[3], p.table.group_df[g]
-        for j in range(group[0], group[0] + group[1] * group[2]):
-            value, slope = penalty(family, df, position[j] * inverse[j])
-            total -= value
-            gradient[j] = data[j] - slope * inverse[j]
+        span = slice(group[0], group[0] + group[1] * group[2])
+        arrays = p.position[span], p.inverse_scales[span], p.data_gradient[span], p.gradient[span]
+        total -= _add_prior(group[3], p.table.group_df[g], *arrays)
     p.log_density[0] = total
 
 
