@@ -21,7 +21,7 @@ def _problem(name: str) -> tuple[sl.Model, np.ndarray, np.ndarray]:
     coefficients, sigma = description["coefficient_prior"], description["sigma_prior"]
     noise = likelihoods.Gaussian(priors.HalfCauchy(sigma.get("scale", sigma.get("sd", WIDE))))
     if "Intercept" in coefficients:
-        # Its own prior, centred near the data and 6,000 times wider than the posterior, is flat here.
+        # Its own prior is thousands of times wider than the posterior, so as good as flat.
         prior = {"w0": priors.Normal(coefficients["b"]["sd"]), "b0": priors.Normal(WIDE)}
         return sl.Model(sl.MLP(()), prior, noise, standardize=False), X[:, :-1], y
     prior = priors.Normal(coefficients.get("sd", WIDE))

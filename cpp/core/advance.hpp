@@ -102,8 +102,9 @@ class Sampler {
     const double rounded = length + random.uniform();
     const Index steps = rounded >= 1 && rounded < max_steps ? Index(rounded) : 1;
     const Path path{step_size, steps, chains_.coherence[chain]};
-    return dynamics_.adjusted ? trajectory_.adjusted(spare_, stream, path, after_step)
-                              : trajectory_.unadjusted(spare_, stream, path, after_step);
+    return dynamics_.adjusted
+               ? trajectory_.adjusted(spare_, stream, path, after_step)
+               : trajectory_.unadjusted(spare_, stream, path, dynamics_.target, after_step);
   }
 
   // A kept draw reports on all the transitions behind it, so thinning hides no divergence.

@@ -58,14 +58,15 @@ class Trajectory {
   }
 
   // Steps with friction and no Metropolis test. It reports the root mean square of the steps'
-  // energy errors. A divergent run of steps is undone.
+  // energy errors. A run of steps is undone if one is far beyond the intended `energy_variance` per
+  // weight.
   template <class AfterStep>
   SALTUS_FUNCTION Outcome unadjusted(Point& start, Stream& stream, Path path,
-                                     AfterStep after_step) {
+                                     double energy_variance, AfterStep after_step) {
     integrator_.density.assign(start, integrator_.point);
     const double persistence = path.persistence(1);
-    // Errors that are harmless here grow with the dimension, unlike those that a test would accept.
-    const double threshold = divergence_threshold * std::sqrt(double(integrator_.size));
+    // A rare large error heats the chain, and weakly held scales would run away on that heat.
+    const double threshold = 1 + 8 * std::sqrt(energy_variance * double(integrator_.size));
     Outcome outcome;
     double squares = 0;
     while (outcome.steps < path.steps && !outcome.diverging && !integrator_.team.cancelled()) {

@@ -129,7 +129,7 @@ def test_runs_that_cannot_be_trusted_warn():
         stuck = sl.sample(SMALL, X, Y, sl.HMC(steps=5, step_size=50.0), **options)
     assert stuck.diagnose().divergences == 200
     with pytest.warns(sl.SamplingWarning, match="would move by"):
-        sl.sample(sl.Model(), X, np.sin(4 * X[:, 0]), warmup=4, draws=60, progress=False)
+        sl.sample(sl.Model(), X, np.sin(X[:, 0]), warmup=0, draws=12, progress=False)
     for chains in (1, 4):
         with pytest.warns(sl.SamplingWarning, match="frozen"):
             sl.sample(SMALL, X, Y, sl.HMC(steps=1, step_size=1e-5), chains=chains, **options)

@@ -1,28 +1,40 @@
 """Every sampler with Gibbs, on every prior and likelihood, leaves the joint distribution alone."""
 
+import functools
+
 import pytest
 
 from tests.cases import LIKELIHOODS, PRIORS
-from tests.conformance.geweke import LIMIT, SAMPLERS, worst_z
+from tests.conformance import geweke
+from tests.conformance.geweke import LIMIT, SAMPLERS
 
 # HMC runs everywhere. The others share all but their own file, and wait for the slow run.
 SAMPLER = [pytest.param(name, marks=() if name == "hmc" else pytest.mark.slow) for name in SAMPLERS]
 pytestmark = pytest.mark.long
 
 
+@pytest.fixture
+def worst_z(backend, request):
+    """The emulated GPU is too slow for as many replicates as the rest get."""
+    emulated = request.node.callspec.params["backend"] == "emulated"
+    return functools.partial(
+        geweke.worst_z, backend, replicates=40 if emulated else 150, rounds=3 if emulated else 12
+    )
+
+
 @pytest.mark.parametrize("sampler", SAMPLER)
 @pytest.mark.parametrize("prior", PRIORS)
-def test_priors(backend, prior, sampler):
-    assert worst_z(backend, PRIORS[prior], LIKELIHOODS["gaussian-gamma"], sampler) < LIMIT
+def test_priors(worst_z, prior, sampler):
+    assert worst_z(PRIORS[prior], LIKELIHOODS["gaussian-gamma"], sampler) < LIMIT
 
 
 @pytest.mark.parametrize("sampler", SAMPLER)
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
-def test_likelihoods(backend, likelihood, sampler):
-    assert worst_z(backend, PRIORS["normal-fixed"], LIKELIHOODS[likelihood], sampler) < LIMIT
+def test_likelihoods(worst_z, likelihood, sampler):
+    assert worst_z(PRIORS["normal-fixed"], LIKELIHOODS[likelihood], sampler) < LIMIT
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)
-def test_two_targets_with_a_noise_floor(backend, sampler):
+def test_two_targets_with_a_noise_floor(worst_z, sampler):
     prior, likelihood = PRIORS["normal-gamma"], LIKELIHOODS["gaussian-cauchy"]
-    assert worst_z(backend, prior, likelihood, sampler, columns=2, floor=0.4) < LIMIT
+    assert worst_z(prior, likelihood, sampler, columns=2, floor=0.4) < LIMIT

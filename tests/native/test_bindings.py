@@ -61,7 +61,7 @@ def misaligned(array):
 
 
 SPOILERS = [
-    lambda a: a.astype(np.float16),
+    lambda a: a.astype(np.complex128),
     lambda a: a.astype(a.dtype.newbyteorder()),
     lambda a: a[None],
     lambda a: np.repeat(a, 2, axis=-1)[..., ::2],

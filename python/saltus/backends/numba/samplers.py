@@ -57,15 +57,16 @@ def _adjusted(
 
 @kernel
 def _unadjusted(
-    i: Integrator, p: Posterior, size: float, steps: int, coherence: float, outcome: np.ndarray
-) -> None:
+    i: Integrator, p: Posterior, size: float, steps: int, coherence: float, variance: float,
+    outcome: np.ndarray,
+) -> None:  # fmt: skip
     start, squares = p.position.copy(), 0.0
     while outcome[_STEPS] < steps and not outcome[_DIVERGING] and not i.cancel[0]:
         refresh(i, math.exp(-size / coherence))
         error = step(i, p, size)
         squares += error * error
         outcome[_STEPS] += 1
-        outcome[_DIVERGING] = diverged(error, DIVERGENCE_THRESHOLD * math.sqrt(len(start)))
+        outcome[_DIVERGING] = diverged(error, 1 + 8 * math.sqrt(variance * len(start)))
         if not outcome[_DIVERGING]:
             add_power(i, p)
     if outcome[_DIVERGING]:
@@ -181,7 +182,7 @@ def _move(
     elif dynamics.adjusted:
         _adjusted(i, p, size, count, coherence, outcome)
     else:
-        _unadjusted(i, p, size, count, coherence, outcome)
+        _unadjusted(i, p, size, count, coherence, dynamics.target, outcome)
     return outcome
 
 
