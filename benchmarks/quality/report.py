@@ -41,7 +41,7 @@ def _race(curves: pd.DataFrame, dataset: str, peer: str):
     return level, theirs, first_to_hold(curves.loc[dataset, "Saltus"], level), curve
 
 
-def _print_race(curves: pd.DataFrame, peer: str) -> None:
+def _print_race(curves: pd.DataFrame, peer: str, over_splits: str) -> None:
     rows, ratios = [], []
     for dataset in ladder.DATASETS:
         level, theirs, ours, _ = _race(curves, dataset, peer)
@@ -54,7 +54,11 @@ def _print_race(curves: pd.DataFrame, peer: str) -> None:
     if len(ratios) == len(rows):
         rows.append(["geometric mean", *[""] * 5, f"{geometric_mean(ratios):.1f}"])
     header = ["data", "level", "its budget", "its seconds", "Saltus budget", "Saltus seconds"]
-    print_table(f"Time to the quality of {peer}", [*header, "times sooner"], rows)
+    print_table(
+        f"Time to the quality of {peer}, by the {over_splits} over splits",
+        [*header, "times sooner"],
+        rows,
+    )
 
 
 def _print_ess(curves: pd.DataFrame) -> None:
@@ -110,11 +114,13 @@ def main(arguments: list[str]) -> None:
     ladder.complete(options.results)
     runs = pd.DataFrame(ladder.read(options.results)).drop(columns="split")
     # A run that failed counts as failed, and does not drop out of the mean.
-    curves = (
-        runs.fillna({"log_likelihood": -np.inf}).groupby(["dataset", "sampler", "budget"]).mean()
-    )
-    for peer in list(COLORS)[1:]:
-        _print_race(curves, peer)
+    cells = runs.fillna({"log_likelihood": -np.inf}).groupby(["dataset", "sampler", "budget"])
+    curves = cells.mean()
+    # The mean is the protocol. The median shows what one split's outlier does to it.
+    medians = curves.assign(log_likelihood=cells.log_likelihood.median())
+    for over_splits, summary in (("mean", curves), ("median", medians)):
+        for peer in list(COLORS)[1:]:
+            _print_race(summary, peer, over_splits)
     _print_ess(curves)
     _plot(curves, options.plot)
     print(f"\nThe curves are in {options.plot}")

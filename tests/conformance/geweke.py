@@ -73,6 +73,7 @@ def worst_z(backend, prior, likelihood, sampler, replicates=150, rounds=12, colu
         for _ in range(rounds):
             y = observe(current, rig.chains.scales[0])
             rig.data.targets[0, :targets, :ROWS], tallies[:, 1] = y.T, y.T.ravel()
+            rig.data = rig.data._replace()  # An engine may keep a copy of a record that it knows.
             rig.advance(dynamics, thin=TRANSITIONS)
             current = outputs_of(rig.chains.weights[0])
             history.append((rig.chains.weights[0].copy(), rig.chains.scales[0].copy(), current, y))

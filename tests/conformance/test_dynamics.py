@@ -165,6 +165,14 @@ def test_a_divergent_trajectory_is_undone_and_reported(backend, kind):
     assert np.any(rig.chains.weights != start)
 
 
+@pytest.mark.parametrize("isokinetic", [False, True])
+def test_a_rejection_reverses_a_persistent_velocity(backend, isokinetic):
+    rig, dynamics = moving(backend, isokinetic, rank=0)
+    velocity = rig.chains.velocity.copy()
+    rig.tune(1e3, 2, np.inf).advance(dynamics._replace(adjusted=True))
+    np.testing.assert_allclose(rig.chains.velocity, -velocity, atol=1e-6)
+
+
 def standard_normal_target(backend, size):
     model = sl.Model(sl.MLP((), bias=False), priors.Normal(1.0), likelihoods.Gaussian(1.0), False)
     return Rig(backend, model, np.zeros((1, size)), [0.0])

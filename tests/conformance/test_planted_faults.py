@@ -20,7 +20,6 @@ FAULTS = {
     ),
     "a wrong Gamma shape": ("gibbs.hpp", "shape + count / 2", "shape + count"),
     "a stale gradient after Gibbs": ("gibbs.hpp", "posterior.combine(point);", ""),
-    "no reversal on rejection": ("trajectory.hpp", "-start_velocity[j]", "start_velocity[j]"),
     "no hyperprior in the joint move": (
         "rescale.hpp",
         "log_hyperprior(hyperprior, after)",

@@ -88,10 +88,10 @@ class ndarray(np.lib.mixins.NDArrayOperatorsMixin):
         self._array[...] = array
 
 
-def asarray(values, dtype=None):
+def asarray(values, dtype=None, order="C"):
     if isinstance(values, ndarray):
         return values if dtype is None else values.astype(dtype)
-    return ndarray(np.array(values, dtype=dtype, order="C"))
+    return ndarray(np.array(values, dtype=dtype, order=order))
 
 
 def from_dlpack(tensor):

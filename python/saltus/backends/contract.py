@@ -173,7 +173,7 @@ class Summary(NamedTuple):
 
 
 class Engine(Protocol):
-    """A backend's kernels, for one table. It keeps no state between calls."""
+    """A backend's kernels, for one table. It may keep a copy of the data, and nothing else."""
 
     def value_and_grad(self, data: Data, evaluation: Evaluation, /) -> None:
         """The joint log density of the weights and the log scales, and its gradient."""

@@ -110,7 +110,11 @@ class CudaEngine:
 
     def _upload(self, record: _Record) -> _Record:
         fields = vars(record) if isinstance(record, Chains) else record._asdict()
-        moved = {k: self._cupy.asarray(v) for k, v in fields.items() if isinstance(v, np.ndarray)}
+        moved = {
+            k: self._cupy.asarray(v, order="C")
+            for k, v in fields.items()
+            if isinstance(v, np.ndarray)
+        }
         if isinstance(record, Chains):
             return dataclasses.replace(record, **moved)
         return record._replace(**moved)
