@@ -18,11 +18,14 @@ class Contender(NamedTuple):
     function: str
     budgets: tuple[int, ...]
     options: tuple[float | bool, ...] = ()
+    datasets: tuple[str, ...] = DATASETS
 
 
 _MCLMC_STEPS = (500, 1000, 2000, 4000, 8000, 16000, 32000)
 CONTENDERS = {
     "Saltus": Contender("ours", "default", tuple(2**k for k in range(3, 13))),
+    # For the ESS alone: a user who wants more draws leaves the warm-up as it is.
+    "Saltus, warmup=500": Contender("ours", "default", (2048, 4096, 8192), (500,), ("concrete",)),
     "NumPyro NUTS": Contender("peers", "nuts", (16, 31, 62, 125, 250, 500)),
     # The best three of eight tunings (energy variance, preconditioning) screened on yacht split 7.
     "BlackJAX MCLMC/0.005": Contender("peers", "mclmc", _MCLMC_STEPS, (0.005, False)),
@@ -39,7 +42,7 @@ def read(path: Path) -> list[dict]:
 def _cells() -> Iterator[dict]:
     for sampler, contender in CONTENDERS.items():
         for budget in reversed(contender.budgets):
-            for dataset in DATASETS:
+            for dataset in contender.datasets:
                 for split in SPLITS:
                     yield {"sampler": sampler, "dataset": dataset, "budget": budget, "split": split}
 

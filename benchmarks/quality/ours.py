@@ -24,11 +24,11 @@ def _sample(X, y, **options) -> sl.Posterior:
         )
 
 
-def default(split: Split, seed: int, budget: int) -> Run:
-    """``budget`` warm-up transitions and as many after. Imports are not timed, on either side."""
+def default(split: Split, seed: int, budget: int, warmup: int | None = None) -> Run:
+    """``budget`` transitions, after as many of warm-up. Imports are not timed, on either side."""
     fit = functools.partial(_sample, split.X_train, split.y_train, seed=seed)
     fit(warmup=1, draws=4)
     start = time.perf_counter()
-    posterior = fit(warmup=budget, draws=budget, thin=max(budget // 1024, 1))
+    posterior = fit(warmup=warmup or budget, draws=budget, thin=max(budget // 1024, 1))
     seconds = time.perf_counter() - start
     return Run(posterior.predict_draws(split.X_test), posterior.scales["noise"], seconds)

@@ -63,7 +63,7 @@ def _print_race(curves: pd.DataFrame, peer: str, over_splits: str) -> None:
 
 def _print_ess(curves: pd.DataFrame) -> None:
     rows = []
-    for name in ("NumPyro NUTS", "Saltus"):
+    for name in ("NumPyro NUTS", "Saltus", "Saltus, warmup=500"):
         curve = curves.loc["concrete", name]
         for budget, run in curve[curve.ess > MIN_ESS].iterrows():
             rows.append(

@@ -12,6 +12,7 @@ from saltus.model.problem import Problem
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 # Vectors as long as the weights: a chain's state and warm-up, and a thread's, with a NUTS tree.
 _PER_CHAIN, _PER_THREAD = 192, 56
+_PER_GPU_CHAIN = 6  # Warm-up's temporaries stay on the host.
 _TILE_ROWS = 512
 
 
@@ -47,7 +48,8 @@ def require_memory(problem: Problem, backend: Backend, chains: int, draws: int) 
         from saltus.backends.cuda import device_memory
 
         # Draws stream off the device, so their number does not count.
-        needed = problem.data.features.nbytes + a_draw + states + workspace
+        needed = problem.data.features.nbytes + a_draw + workspace
+        needed += 4 * chains * (_PER_GPU_CHAIN + draws_for_directions(table)) * size
         _refuse(needed, device_memory(), "GPU memory", f"{problem.data.rows:,} rows and {what}")
         workspace = 0
     needed = draws * a_draw + states + workspace
