@@ -120,6 +120,7 @@ def test_shifting_one_chain_fails_the_diagnosis(fitted):
         False,
         False,
     )
+    assert "would move by" in shifted(1.2).problems[0]
     assert (shifted(0.3).stable, shifted(0.3).chains_agree) == (True, False)
 
 
@@ -128,8 +129,8 @@ def test_runs_that_cannot_be_trusted_warn():
     with pytest.warns(sl.SamplingWarning, match="frozen.*diverged"):
         stuck = sl.sample(SMALL, X, Y, sl.HMC(steps=5, step_size=50.0), **options)
     assert stuck.diagnose().divergences == 200
-    with pytest.warns(sl.SamplingWarning, match="would move by"):
-        sl.sample(sl.Model(), X, np.sin(X[:, 0]), warmup=0, draws=12, progress=False)
+    with pytest.warns(sl.SamplingWarning, match="noise fell"):
+        sl.sample(sl.Model(), X, np.sin(X[:, 0]), warmup=0, draws=100, progress=False)
     for chains in (1, 4):
         with pytest.warns(sl.SamplingWarning, match="frozen"):
             sl.sample(SMALL, X, Y, sl.HMC(steps=1, step_size=1e-5), chains=chains, **options)

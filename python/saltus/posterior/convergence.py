@@ -52,6 +52,15 @@ class Probe:
             )
         return float(np.sqrt(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf)))
 
+    def noise_fall(self) -> float:
+        """The factor by which the typical chain's noise fell from its first quarter to its last."""
+        quarter = self.noise.shape[1] // 4
+        if quarter == 0 or self.noise.size == 0:
+            return 1.0
+        early, late = self.noise[:, :quarter], self.noise[:, -quarter:]
+        # From the lowest early draw to the highest late one, so that spread alone is no fall.
+        return float(np.median(early.min(axis=1) / late.max(axis=1), axis=0).max())
+
     def frozen_chains(self, record: Record) -> tuple[int, ...]:
         """Those whose predictions vary far less than the posterior's must."""
         chains, draws = self.means.shape[:2]

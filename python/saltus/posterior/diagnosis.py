@@ -25,6 +25,8 @@ MAX_R_HAT, MIN_ESS = 1.05, 100
 # A step size near the limit of stability, where it is most efficient, makes some divergences. They
 # are rejected, so the draws stay exact, but this many means that parts are hardly visited.
 MAX_DIVERGING = 0.3
+# Chains that all drift the same way agree with one another, so drift needs a check of its own.
+MAX_NOISE_FALL = 1.5
 
 
 class SamplingWarning(UserWarning):
@@ -136,6 +138,11 @@ def _problems(record: Record, probe: Probe) -> tuple[float, tuple[str, ...]]:
         problems.append(
             f"The pooled prediction would move by {error:.0%} of its sd in another run. "
             "Use a longer warmup, more chains or more draws."
+        )
+    if (fall := probe.noise_fall()) > MAX_NOISE_FALL:
+        problems.append(
+            f"The noise fell {fall:.1f}-fold during sampling, so the fit was still improving. "
+            "Use a longer warmup."
         )
     if frozen := probe.frozen_chains(record):
         problems.append(
