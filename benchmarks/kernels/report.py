@@ -62,7 +62,7 @@ def main(arguments: list[str]) -> None:
     scaling = _measure("bench_scaling", 2, arguments)
 
     _one_core_table("One leapfrog step on one core", list(STANDARD), rates, peaks)
-    _one_core_table("The same, on shapes that nothing was tuned to", list(UNTUNED), rates, peaks)
+    _one_core_table("The same, on awkward shapes", list(UNTUNED), rates, peaks)
     print_table(
         "Two cores against one",
         ["shape", "chains", "speed-up"],

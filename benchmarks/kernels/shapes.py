@@ -56,7 +56,7 @@ STANDARD = {
     "covertype": Shape(100_000, (54, 128, 128, 7), "relu"),
     "images": Shape(10_000, (784, 256, 10), "relu"),
 }
-# No block or tile size in the kernels was chosen on these.
+# Awkward shapes, which the kernels' block and tile sizes were not fitted to.
 UNTUNED = {
     "few-rows": Shape(37, (11, 29, 1), "tanh"),
     "few-rows-wide": Shape(37, (40, 150, 90, 3), "relu"),
