@@ -79,6 +79,23 @@ def _print_ess(curves: pd.DataFrame) -> None:
     print_table(title, ["sampler", "budget", "ESS", "seconds", "ESS a second"], rows)
 
 
+def _print_splits(runs: pd.DataFrame) -> None:
+    for dataset in ladder.DATASETS:
+        chosen = runs[(runs.dataset == dataset) & runs.sampler.isin(["Saltus", "NumPyro NUTS"])]
+        rows = []
+        for key, cell in chosen.groupby(["sampler", "budget"]):
+            scores = cell.sort_values("split").log_likelihood
+            rows.append(
+                [
+                    *key,
+                    f"{cell.seconds.mean():.2f}",
+                    *(f"{s:.3f}" for s in [scores.mean(), *scores]),
+                ]
+            )
+        header = ["sampler", "budget", "seconds", "mean", *(f"split {k}" for k in ladder.SPLITS)]
+        print_table(f"Test log-likelihood on {dataset}", header, rows)
+
+
 def _plot(curves: pd.DataFrame, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import FormatStrFormatter
@@ -112,7 +129,7 @@ def main(arguments: list[str]) -> None:
 
     os.environ["JAX_NUM_CPU_DEVICES"] = str(CHAINS)
     ladder.complete(options.results)
-    runs = pd.DataFrame(ladder.read(options.results)).drop(columns="split")
+    runs = pd.DataFrame(ladder.read(options.results))
     # A run that failed counts as failed, and does not drop out of the mean.
     cells = runs.fillna({"log_likelihood": -np.inf}).groupby(["dataset", "sampler", "budget"])
     curves = cells.mean()
@@ -122,5 +139,6 @@ def main(arguments: list[str]) -> None:
         for peer in list(COLORS)[1:]:
             _print_race(summary, peer, over_splits)
     _print_ess(curves)
+    _print_splits(runs)
     _plot(curves, options.plot)
     print(f"\nThe curves are in {options.plot}")

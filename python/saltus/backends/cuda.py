@@ -24,7 +24,7 @@ from saltus.backends.contract import (
     Trace,
 )
 from saltus.model import devices
-from saltus.model.arrays import PANEL_ROWS
+from saltus.model.arrays import panel_runs
 from saltus.model.problem import Data
 from saltus.model.table import Table
 
@@ -203,12 +203,10 @@ class CudaEngine:
 
     def summarize(self, data: Data, draws: Draws, summary: Summary) -> None:
         count, columns = len(draws.weights), Readout.MEAN.columns(self._table)
-        step = max(BUFFER_BYTES // (8 * count * columns * PANEL_ROWS), 1) * PANEL_ROWS
         with self._device, self._stream:
             if draws.weights.nbytes <= BUFFER_BYTES:
                 draws = self._upload(draws)
-            for first in range(0, data.rows, step):
-                rows = slice(first, min(first + step, data.rows))
+            for rows in panel_runs(data.rows, BUFFER_BYTES // (8 * count * columns)):
                 self._summarize_piece(data.part(rows), draws, summary.part(rows))
 
     def _summarize_piece(self, data: Data, draws: Draws, summary: Summary) -> None:

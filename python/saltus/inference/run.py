@@ -105,17 +105,15 @@ def sample(
     runner = Runner(
         problem, chosen.engine(problem.table, status.cancel), chosen.cores, state, status
     )
-    trace, dynamics = Trace.empty(state, draws // thin), sampler.dynamics()
-    if warmup == 0 and sampler.step_size:
-        dynamics = dynamics._replace(rescale_rate=0.0)
+    trace = Trace.empty(state, draws // thin)
 
     def job() -> None:
-        warm_up(runner, sampler, guesses, warmup, cold=init is None)
+        dynamics = warm_up(runner, sampler, guesses, warmup, cold=init is None)
         status.phase = "Sampling"
         runner.advance(dynamics, trace, thin, progress=draws)
 
     supervise(job, status, progress)
-    stats = _statistics(trace, dynamics)
+    stats = _statistics(trace, sampler.dynamics())
     if not np.isfinite(stats["lp"]).all():
         raise FloatingPointError(
             "The log density is not finite where a chain is, so it cannot move. "

@@ -140,13 +140,13 @@ class _Warmup:
 
 def warm_up(
     runner: Runner, sampler: Sampler, guesses: Guesses, transitions: int, cold: bool
-) -> None:
-    """Leaves the chains ready to sample. ``cold`` says that they start at random."""
+) -> Dynamics:
+    """Readies the chains, and returns what to sample with. ``cold`` means a random start."""
     chains, warmup = runner.chains, _Warmup(runner, sampler, guesses)
     chains.step_size[:] = sampler.step_size or _FIRST_STEP_SIZE
     if transitions == 0 and sampler.step_size:
         warmup.set_path()
-        return
+        return sampler.dynamics()._replace(rescale_rate=0.0)
 
     chains.curvature = np.tile(guesses.curvature.astype(np.float32), (len(chains.weights), 1))
     climbing = _CLIMBING * transitions * cold
@@ -160,3 +160,4 @@ def warm_up(
     if transitions:
         warmup.tune(_TUNING * transitions)
     warmup.set_path()
+    return sampler.dynamics()

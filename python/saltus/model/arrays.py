@@ -14,12 +14,17 @@ PANEL_ROWS = 64
 _CHUNK_ELEMENTS, _GPU_CHUNK_ELEMENTS = 1 << 16, 1 << 23
 
 
+def panel_runs(rows: int, most: int) -> Iterator[slice]:
+    """Runs of whole panels that cover the rows, each of at most ``most`` rows or one panel."""
+    step = max(most // PANEL_ROWS, 1) * PANEL_ROWS
+    return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
+
+
 def chunks(values: np.ndarray, rows: int | None = None) -> Iterator[slice]:
     """Runs of whole panels that cover the rows of ``values``, or this many like them."""
     rows = len(values) if rows is None else rows
     elements = _GPU_CHUNK_ELEMENTS if devices.is_on_gpu(values) else _CHUNK_ELEMENTS
-    step = max(elements // (max(values[:1].size, 1) * PANEL_ROWS), 1) * PANEL_ROWS
-    return (slice(first, min(first + step, rows)) for first in range(0, rows, step))
+    return panel_runs(rows, elements // max(values[:1].size, 1))
 
 
 def as_array(name: str, values: Any) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from saltus.backends import Backend
 from saltus.backends.contract import Draws, Readout, Summary
-from saltus.model.arrays import PANEL_ROWS
+from saltus.model.arrays import panel_runs
 from saltus.model.problem import Data, Problem
 
 # A piece that holds a value for every draw has at most this many, unless one panel has more.
@@ -26,13 +26,6 @@ class Mixture:
     draws: Draws
     data: Data
 
-    def _runs(self, rows: int) -> Iterator[slice]:
-        step, total = max(rows // PANEL_ROWS, 1) * PANEL_ROWS, self.data.rows
-        return (slice(first, min(first + step, total)) for first in range(0, total, step))
-
-    def _calls(self) -> Iterator[slice]:
-        return self._runs(self.backend.cores * max(_CALL_PRODUCTS // self.draws.weights.size, 512))
-
     @property
     def columns(self) -> int:
         return Readout.MEAN.columns(self.problem.table)
@@ -44,7 +37,8 @@ class Mixture:
 
     def pieces(self) -> Iterator[tuple[slice, "Mixture"]]:
         """Runs of rows that are small enough to ``read``."""
-        for rows in self._runs(_PIECE_VALUES // (len(self.draws.weights) * self.columns)):
+        most = _PIECE_VALUES // (len(self.draws.weights) * self.columns)
+        for rows in panel_runs(self.data.rows, most):
             yield rows, replace(self, data=self.data.part(rows))
 
     def read(self, readout: Readout) -> np.ndarray:
@@ -59,53 +53,48 @@ class Mixture:
         """[draw, row], all at once."""
         return self.read(Readout.LOG_LIKELIHOOD)[..., 0] + self.log_jacobian
 
+    def _parameters(self) -> tuple[np.ndarray, ...]:
+        return self.read(Readout.MEAN), self.read(Readout.SPREAD), self.draws.noise[:, None]
+
     def distribution(self) -> Any:
         """The SciPy distribution of numeric targets, [draw, row, target]."""
-        return self.problem.model.likelihood.distribution(
-            self.read(Readout.MEAN), self.read(Readout.SPREAD), self.draws.noise[:, None]
-        )
+        return self.problem.model.likelihood.distribution(*self._parameters())
+
+    def _summarize(self, field: str, shape: tuple[int, ...], **extras: np.ndarray) -> np.ndarray:
+        """One field of a ``Summary``, in calls of bounded length."""
+        engine = self.backend.engine(self.problem.table)
+        whole = Summary(**{field: np.empty(shape)}, **extras)
+        most = self.backend.cores * max(_CALL_PRODUCTS // self.draws.weights.size, 512)
+        for rows in panel_runs(self.data.rows, most):
+            # Kernels write only to contiguous arrays.
+            view = getattr(whole.part(rows), field)
+            part = np.empty(view.shape)
+            engine.summarize(self.data.part(rows), self.draws, whole._replace(**{field: part}))
+            view[...] = part
+        return getattr(whole, field)
 
     def moments(self) -> np.ndarray:
         """[3, row, column]: the mean, the variance of the draws' means, and the mean spread."""
-        engine = self.backend.engine(self.problem.table)
-        moments = np.empty((3, self.data.rows, self.columns))
-        for rows in self._calls():
-            part = np.empty(moments[:, rows].shape)
-            engine.summarize(self.data.part(rows), self.draws, Summary(moments=part))
-            moments[:, rows] = part
-        return moments
+        return self._summarize("moments", (3, self.data.rows, self.columns))
 
     def log_prob(self) -> np.ndarray:
-        engine = self.backend.engine(self.problem.table)
-        log_prob = np.empty(self.data.rows)
-        for rows in self._calls():
-            engine.summarize(self.data.part(rows), self.draws, Summary(log_prob=log_prob[rows]))
-        return log_prob + self.log_jacobian
+        return self._summarize("log_prob", (self.data.rows,)) + self.log_jacobian
 
     def quantiles(self, probabilities: np.ndarray) -> np.ndarray:
         """[probability, row, target]."""
-        quantiles = np.empty((len(probabilities), self.data.rows, self.columns))
-        if not self.problem.model.likelihood.is_normal:
-            for rows, piece in self.pieces():
-                quantiles[:, rows] = piece._searched_quantiles(probabilities)
-            return quantiles
+        likelihood = self.problem.model.likelihood
+        shape = len(probabilities), self.data.rows, self.columns
+        if likelihood.is_normal:
+            from statistics import NormalDist
 
-        from statistics import NormalDist
+            levels = np.array([(p, NormalDist().inv_cdf(p)) for p in probabilities]).reshape(-1, 2)
+            return self._summarize("quantiles", shape, levels=levels)
 
-        engine = self.backend.engine(self.problem.table)
-        levels = np.array([(p, NormalDist().inv_cdf(p)) for p in probabilities]).reshape(-1, 2)
-        for rows in self._calls():
-            part = np.empty(quantiles[:, rows].shape)
-            engine.summarize(
-                self.data.part(rows), self.draws, Summary(quantiles=part, levels=levels)
-            )
-            quantiles[:, rows] = part
-        return quantiles
-
-    def _searched_quantiles(self, probabilities: np.ndarray) -> np.ndarray:
         from saltus.backends.quantiles import search_quantiles
 
-        likelihood = self.problem.model.likelihood
-        parameters = self.read(Readout.MEAN), self.read(Readout.SPREAD), self.draws.noise[:, None]
-        discrete = likelihood.takes == "counts"
-        return search_quantiles(likelihood.distribution, parameters, probabilities, discrete)
+        quantiles, discrete = np.empty(shape), likelihood.takes == "counts"
+        for rows, piece in self.pieces():
+            quantiles[:, rows] = search_quantiles(
+                likelihood.distribution, piece._parameters(), probabilities, discrete
+            )
+        return quantiles

@@ -22,7 +22,7 @@ from saltus.backends.numba import gibbs, network, posterior, samplers
 from saltus.backends.numba.integrator import Integrator, stream_of
 from saltus.backends.numba.posterior import Posterior
 from saltus.backends.quantiles import search_quantiles
-from saltus.model.arrays import PANEL_ROWS
+from saltus.model.arrays import panel_runs
 from saltus.model.problem import Data
 from saltus.model.table import Table
 
@@ -118,10 +118,8 @@ class NumbaEngine:
         return out.astype(np.float64)
 
     def summarize(self, data: Data, draws: Draws, summary: Summary) -> None:
-        values_in_panel = len(draws.weights) * Readout.MEAN.columns(self.table) * PANEL_ROWS
-        step = max(_PIECE_VALUES // values_in_panel, 1) * PANEL_ROWS
-        for first in range(0, data.rows, step):
-            rows = slice(first, min(first + step, data.rows))
+        values_in_row = len(draws.weights) * Readout.MEAN.columns(self.table)
+        for rows in panel_runs(data.rows, _PIECE_VALUES // values_in_row):
             part = data.part(rows)
             if summary.log_prob is not None:
                 terms = self._read(part, draws, Readout.LOG_LIKELIHOOD)[..., 0]
