@@ -34,7 +34,7 @@ def saltus(shape: Shape, backend="cpu", instruction_set="", threads=1, chains=1)
     return run
 
 
-def _log_likelihood(outputs, y, exp, log_softmax):
+def log_likelihood(outputs, y, exp, log_softmax):
     """``outputs`` is [output, row], and a label ``y`` is one-hot in the same shape."""
     if len(outputs) == 1:
         return -((y - outputs[0]) ** 2).sum() / 2
@@ -43,7 +43,7 @@ def _log_likelihood(outputs, y, exp, log_softmax):
     return (log_softmax(outputs) * y).sum()
 
 
-def _targets(shape: Shape, y: np.ndarray) -> np.ndarray:
+def one_hot(shape: Shape, y: np.ndarray) -> np.ndarray:
     return y if shape.widths[-1] <= 2 else np.eye(shape.widths[-1], dtype=np.float32)[y]
 
 
@@ -58,7 +58,7 @@ def _jax_problem(shape: Shape, features_first: bool, chains: int | None):
     if shape.activation == "gelu":
         activation = functools.partial(activation, approximate=False)
     X, y = shape.data()
-    y, start = _targets(shape, y), shape.start()
+    y, start = one_hot(shape, y), shape.start()
     if features_first:
         X, y, start = X.T.copy(), y.T.copy(), [(w.T.copy(), b[:, None]) for w, b in start]
     if chains:
@@ -71,8 +71,8 @@ def _jax_problem(shape: Shape, features_first: bool, chains: int | None):
             values = (w @ values if features_first else values @ w) + b
         prior = -sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(layers)) / 2
         if features_first:
-            return prior + _log_likelihood(values, y, jnp.exp, lambda z: jax.nn.log_softmax(z, 0))
-        return prior + _log_likelihood(values.T, y.T, jnp.exp, lambda z: jax.nn.log_softmax(z.T).T)
+            return prior + log_likelihood(values, y, jnp.exp, lambda z: jax.nn.log_softmax(z, 0))
+        return prior + log_likelihood(values.T, y.T, jnp.exp, lambda z: jax.nn.log_softmax(z.T).T)
 
     return log_density, jax.device_put((start, X, y))
 
@@ -145,7 +145,7 @@ def pytorch(shape: Shape) -> Stepper:
     torch.set_num_threads(1)
     activation = getattr(torch.nn.functional, shape.activation)
     X, y = shape.data()
-    X, y = torch.from_numpy(X), torch.from_numpy(_targets(shape, y))
+    X, y = torch.from_numpy(X), torch.from_numpy(one_hot(shape, y))
     leaves = [torch.tensor(leaf, requires_grad=True) for layer in shape.start() for leaf in layer]
     velocities = [torch.ones_like(leaf) for leaf in leaves]
 
@@ -155,7 +155,7 @@ def pytorch(shape: Shape) -> Stepper:
             for depth in range(0, len(leaves), 2):
                 values = activation(values) if depth else values
                 values = torch.addmm(leaves[depth + 1], values, leaves[depth])
-            fit = _log_likelihood(values.T, y.t(), torch.exp, lambda z: z.T.log_softmax(1).T)
+            fit = log_likelihood(values.T, y.t(), torch.exp, lambda z: z.T.log_softmax(1).T)
             gradients = torch.autograd.grad(fit, leaves)
             with torch.no_grad():
                 torch._foreach_sub_(gradients, leaves)

@@ -47,31 +47,60 @@ void check_shape(const char* name, const Length* lengths, Index rank, Shape shap
   throw py::value_error(message + ")");
 }
 
+template <class T>
+struct Matrix {
+  const T* values;
+  Index row_stride, column_stride;
+};
+
 // Reads NumPy arrays, and keeps them alive for as long as it lives itself.
 class HostArrays {
  public:
+  static constexpr bool readable_here = true;
+
   // `T` is const unless the kernel writes.
   template <class T>
   T* get(py::handle object, const char* name, Shape shape) {
     using Value = std::remove_const_t<T>;
-    if (!py::isinstance<py::array_t<Value>>(object)) {
-      throw py::type_error(std::string(name) + " must be a NumPy array of " +
-                           std::string(py::str(py::dtype::of<Value>())));
-    }
-    auto array = py::reinterpret_borrow<py::array>(object);
-    check_shape(name, array.shape(), array.ndim(), shape);
-    const bool aligned = reinterpret_cast<std::uintptr_t>(array.data()) % alignof(Value) == 0;
-    if (!(array.flags() & py::array::c_style) || !aligned) {
+    const py::array array = typed<Value>(object, name, shape);
+    if (!(array.flags() & py::array::c_style) || !is_aligned<Value>(array)) {
       throw py::value_error(std::string(name) + " must be contiguous in C order, and aligned");
     }
     if (!std::is_const_v<T> && !array.writeable()) {
       throw py::value_error(std::string(name) + " must be writable");
     }
-    held_.push_back(array);
     return static_cast<T*>(const_cast<void*>(array.data()));
   }
 
+  // A matrix of any strides, which is only read.
+  template <class T>
+  Matrix<T> matrix(py::handle object, const char* name, Shape shape) {
+    const py::array array = typed<T>(object, name, shape);
+    constexpr auto size = py::ssize_t(sizeof(T));
+    if (!is_aligned<T>(array) || array.strides(0) % size || array.strides(1) % size) {
+      throw py::value_error(std::string(name) + " must be aligned");
+    }
+    return {static_cast<const T*>(array.data()), array.strides(0) / size, array.strides(1) / size};
+  }
+
  private:
+  template <class T>
+  py::array typed(py::handle object, const char* name, Shape shape) {
+    if (!py::isinstance<py::array_t<T>>(object)) {
+      throw py::type_error(std::string(name) + " must be a NumPy array of " +
+                           std::string(py::str(py::dtype::of<T>())));
+    }
+    auto array = py::reinterpret_borrow<py::array>(object);
+    check_shape(name, array.shape(), array.ndim(), shape);
+    held_.push_back(array);
+    return array;
+  }
+
+  template <class T>
+  static bool is_aligned(const py::array& array) {
+    return reinterpret_cast<std::uintptr_t>(array.data()) % alignof(T) == 0;
+  }
+
   std::vector<py::object> held_;
 };
 
@@ -91,7 +120,7 @@ T* optional_field(Arrays& arrays, py::handle record, const char* name, Shape sha
 template <class T>
 T scalar_field(py::handle record, const char* name) {
   try {
-    return record.attr(name).cast<T>();
+    return py::getattr(record, name, py::str()).cast<T>();
   } catch (const py::cast_error&) {
     throw py::type_error(std::string(name) + " has the wrong type, or is out of range");
   }

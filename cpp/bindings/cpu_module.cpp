@@ -25,6 +25,7 @@ class Engine {
   void run(const Data& data, const Sweep& r) const { call(kernels_.gibbs, data, r); }
   void run(const Data& data, const Optimize& r) const { call(kernels_.optimize, data, r); }
   void run(const Data& data, const Forward& r) const { call(kernels_.forward, data, r); }
+  void run(const Data& data, const Pullback& r) const { call(kernels_.pullback, data, r); }
 
   void summarize(py::handle rows, py::handle draws, py::handle record) const {
     HostArrays arrays;

@@ -11,6 +11,13 @@ namespace {
 // done.
 class DeviceArrays {
  public:
+  static constexpr bool readable_here = false;
+
+  template <class T>
+  Matrix<T> matrix(py::handle object, const char* name, Shape shape) {
+    return {get<const T>(object, name, shape), shape.begin()[1].expected, 1};
+  }
+
   template <class T>
   T* get(py::handle object, const char* name, Shape shape) {
     using Value = std::remove_const_t<T>;

@@ -17,14 +17,15 @@ void bind_contract(py::class_<Engine>& engine) {
              read_evaluation(arrays, evaluation, self.model()));
   });
 
-  engine.def("advance", [](Engine& self, handle data, handle record, handle dynamics, handle trace,
+  engine.def("advance", [](Engine& self, handle rows, handle record, handle dynamics, handle trace,
                            Index first, Index count, Index thin) {
     Arrays arrays;
-    const Chains chains = read_chains(arrays, record, self.model());
-    self.run(read_data(arrays, data, self.model(), true),
-             Advance{{chains.count, chains},
-                     read_dynamics(dynamics),
-                     read_trace(arrays, trace, self.model(), chains.count, first, count, thin)});
+    const Model& model = self.model();
+    const Data data = read_data(arrays, rows, model, true);
+    const Chains chains = read_chains(arrays, record, model);
+    self.run(data, Advance{{chains.count, chains},
+                           read_dynamics(dynamics, model, data, chains.rank),
+                           read_trace(arrays, trace, model, chains.count, first, count, thin)});
   });
 
   engine.def("gibbs", [](Engine& self, handle data, handle record) {
@@ -33,12 +34,19 @@ void bind_contract(py::class_<Engine>& engine) {
     self.run(read_data(arrays, data, self.model(), true), Sweep{chains.count, chains});
   });
 
-  engine.def("optimize", [](Engine& self, handle data, handle record, handle ascent) {
+  engine.def("optimize", [](Engine& self, handle rows, handle record, handle ascent) {
     Arrays arrays;
-    const Chains chains = read_chains(arrays, record, self.model());
-    self.run(
-        read_data(arrays, data, self.model(), true),
-        Optimize{{chains.count, chains}, read_ascent(arrays, ascent, self.model(), chains.count)});
+    const Model& model = self.model();
+    const Data data = read_data(arrays, rows, model, true);
+    const Chains chains = read_chains(arrays, record, model);
+    self.run(data, Optimize{{chains.count, chains},
+                            read_ascent(arrays, ascent, model, data, chains.count)});
+  });
+
+  engine.def("pullback", [](Engine& self, handle rows, handle record) {
+    Arrays arrays;
+    const Data data = read_data(arrays, rows, self.model(), false);
+    self.run(data, read_pullback(arrays, record, self.model(), data.rows));
   });
 
   engine.def("forward", [](Engine& self, handle rows, handle record, Index code, handle out) {

@@ -1,24 +1,9 @@
 // Reads the records of saltus.backends.contract. `Arrays` decides where their memory lives.
 #pragma once
 
-#include "bindings/table.hpp"
+#include "bindings/data.hpp"
 
 namespace saltus::bindings {
-
-template <class Arrays>
-Data read_data(Arrays& arrays, py::handle record, const Model& model, bool needs_targets) {
-  Data data{};
-  data.rows = scalar_field<Index>(record, "rows");
-  require(data.rows >= 1 && data.rows <= Index{1} << 48, "rows is out of range");
-  const Index panels = (data.rows + panel_rows - 1) / panel_rows;
-  data.features = field<const float>(arrays, record, "features",
-                                     {panels, model.network.layers[0].inputs + 1, panel_rows});
-  if (!needs_targets) return data;
-  data.targets = field<const float>(arrays, record, "targets",
-                                    {panels, model.likelihood.targets + 1, panel_rows});
-  data.tallies = field<const double>(arrays, record, "tallies", {&data.tally_count, 3});
-  return data;
-}
 
 template <class Arrays>
 Chains read_chains(Arrays& arrays, py::handle record, const Model& model) {
@@ -29,6 +14,7 @@ Chains read_chains(Arrays& arrays, py::handle record, const Model& model) {
   chains.seed = scalar_field<std::uint64_t>(record, "seed");
   chains.identity = field<const std::uint32_t>(arrays, record, "identity", {count});
   chains.events = field<std::uint64_t>(arrays, record, "events", {count});
+  chains.rows_read = field<std::uint64_t>(arrays, record, "rows_read", {count});
   chains.velocity = field<float>(arrays, record, "velocity", {count, size});
   chains.scales = field<double>(arrays, record, "scales", {count, model.scale_count});
   chains.step_size = field<double>(arrays, record, "step_size", {count});
@@ -41,12 +27,35 @@ Chains read_chains(Arrays& arrays, py::handle record, const Model& model) {
   return chains;
 }
 
-inline Dynamics read_dynamics(py::handle record) {
-  const Dynamics dynamics{
-      scalar_field<bool>(record, "isokinetic"),      scalar_field<bool>(record, "adjusted"),
-      scalar_field<Index>(record, "max_tree_depth"), scalar_field<double>(record, "step_jitter"),
-      scalar_field<double>(record, "length_jitter"), scalar_field<double>(record, "rescale_rate"),
-      scalar_field<double>(record, "target")};
+inline Batching read_batching(py::handle record, const Model& model, const Data& data) {
+  const Batching batching{
+      scalar_field<Index>(record, "rows"), scalar_field<Index>(record, "block_rows"),
+      scalar_field<Index>(record, "window_rows"), scalar_field<double>(record, "dropout")};
+  require(batching.rows >= 0 && batching.block_rows >= 1 && batching.window_rows >= 1,
+          "the batching is out of range");
+  require(batching.dropout >= 0 && batching.dropout <= 0.999, "dropout must be from 0 to 0.999");
+  const bool picks = batching.rows > 0 && batching.rows < data.rows;
+  require(!picks || !data.features, "minibatches need rows, not panels");
+  require(batching.dropout == 0 ||
+              (picks ? batching.rows : data.rows) <= max_size / (model.network.hidden_units + 1),
+          "the batch is too large for dropout");
+  return batching;
+}
+
+inline Dynamics read_dynamics(py::handle record, const Model& model, const Data& data, Index rank) {
+  const Dynamics dynamics{scalar_field<bool>(record, "isokinetic"),
+                          scalar_field<bool>(record, "adjusted"),
+                          scalar_field<Index>(record, "max_tree_depth"),
+                          scalar_field<double>(record, "step_jitter"),
+                          scalar_field<double>(record, "length_jitter"),
+                          scalar_field<double>(record, "rescale_rate"),
+                          scalar_field<double>(record, "target"),
+                          read_batching(record.attr("batching"), model, data),
+                          scalar_field<double>(record, "momentum"),
+                          scalar_field<double>(record, "peak")};
+  require(dynamics.batching.dropout == 0, "samplers take no dropout");
+  require(dynamics.batching.rows == 0 || !(dynamics.adjusted || dynamics.isokinetic || rank),
+          "Langevin dynamics are unadjusted and Euclidean, under a diagonal metric");
   require(dynamics.max_tree_depth >= 0 && dynamics.max_tree_depth <= 30,
           "max_tree_depth must be from 0 to 30");
   require(dynamics.max_tree_depth == 0 || (dynamics.adjusted && !dynamics.isokinetic),
@@ -84,7 +93,22 @@ Draws read_draws(Arrays& arrays, py::handle record, const Model& model) {
   require(draws.count >= 1, "there are no draws");
   draws.noise =
       field<const double>(arrays, record, "noise", {draws.count, model.likelihood.targets});
+  draws.center = optional_field<const float>(arrays, record, "center", {model.network.size});
   return draws;
+}
+
+template <class Arrays>
+Pullback read_pullback(Arrays& arrays, py::handle record, const Model& model, Index rows) {
+  Pullback pullback{};
+  const Index size = model.network.size, hidden = model.network.hidden_units;
+  pullback.weights = field<const float>(arrays, record, "weights", {&pullback.count, size});
+  const Index count = pullback.count;
+  pullback.cotangents =
+      field<const float>(arrays, record, "cotangents", {count, rows, model.likelihood.outputs});
+  pullback.gradient = optional_field<float>(arrays, record, "gradient", {count, size});
+  pullback.values = optional_field<float>(arrays, record, "values", {count, rows, hidden});
+  pullback.deltas = optional_field<float>(arrays, record, "deltas", {count, rows, hidden});
+  return pullback;
 }
 
 template <class Arrays>
@@ -98,6 +122,7 @@ Summary read_summary(Arrays& arrays, py::handle record, const Model& model, Inde
                                              {&summary.level_count, rows, likelihood.targets});
   if (!summary.quantiles) return summary;
   require(likelihood.observation == Observation::gaussian ||
+              likelihood.observation == Observation::measured ||
               likelihood.observation == Observation::heteroscedastic,
           "quantiles need a normal likelihood");
   summary.levels = field<const double>(arrays, record, "levels", {summary.level_count, 2});
@@ -118,11 +143,17 @@ Evaluation read_evaluation(Arrays& arrays, py::handle record, const Model& model
 }
 
 template <class Arrays>
-Ascent read_ascent(Arrays& arrays, py::handle record, const Model& model, Index chains) {
+Ascent read_ascent(Arrays& arrays, py::handle record, const Model& model, const Data& data,
+                   Index chains) {
   Ascent ascent{};
-  ascent.units = field<const float>(arrays, record, "units", {model.network.size});
-  ascent.rates = field<const double>(arrays, record, "rates", {&ascent.steps});
-  ascent.log_density = field<double>(arrays, record, "log_density", {chains});
+  const Index size = model.network.size;
+  ascent.units = field<const float>(arrays, record, "units", {size});
+  ascent.rates = field<const double>(arrays, record, "rates", {chains, &ascent.steps});
+  require(ascent.steps >= 1, "there are no steps");
+  ascent.batching = read_batching(record.attr("batching"), model, data);
+  ascent.log_sds = optional_field<float>(arrays, record, "log_sds", {chains, size});
+  ascent.moments = field<float>(arrays, record, "moments", {chains, ascent.log_sds ? 4 : 2, size});
+  ascent.objective = field<double>(arrays, record, "objective", {chains, ascent.steps});
   return ascent;
 }
 

@@ -53,7 +53,7 @@ class Table {
   }
 
   void read_network(HostArrays& arrays, py::handle table) {
-    Index count, size = 0;
+    Index count, size = 0, hidden_units = 0;
     const auto* widths = field<const Index>(arrays, table, "widths", {&count});
     require(count >= 2, "a network needs inputs and outputs");
     for (Index l = 0; l < count; ++l) {
@@ -62,12 +62,13 @@ class Table {
     const bool bias = scalar_field<bool>(table, "bias");
     for (Index l = 0; l + 1 < count; ++l) {
       layers.push_back({widths[l], widths[l + 1], size});
+      if (l > 0) hidden_units += widths[l];
       size += (widths[l] + bias) * widths[l + 1];
       require(size <= max_size, "the network has too many weights");
     }
     const auto activation =
         checked_code<Activation>(scalar_field<Index>(table, "activation"), "unknown activation");
-    model.network = {layers.data(), count - 1, size, activation, bias};
+    model.network = {layers.data(), count - 1, size, hidden_units, activation, bias};
   }
 
   void read_groups(HostArrays& arrays, py::handle table) {

@@ -97,5 +97,23 @@ SALTUS_FORMULA auto with_activation(Activation activation, Visitor visit) {
   }
 }
 
+// What a kernel's network will be asked for. With dropout, the memo is always the slope.
+enum class Use { forward, backward, dropout };
+
+template <class Request>
+Use use_for(const Request&) {
+  return Use::backward;
+}
+inline Use use_for(const Optimize& request) {
+  return request.ascent.batching.dropout > 0 ? Use::dropout : Use::backward;
+}
+// A linearised network needs the slopes at its center.
+inline Use use_for(const Draws& draws) { return draws.center ? Use::backward : Use::forward; }
+
+inline bool needs_own_memos(Activation activation, Use use) {
+  const bool value_is_memo = with_activation(activation, [](auto f) { return f.value_is_memo; });
+  return use == Use::dropout || (use == Use::backward && !value_is_memo);
+}
+
 }  // namespace SALTUS_TARGET
 }  // namespace saltus

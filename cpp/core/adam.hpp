@@ -1,72 +1,124 @@
-// Ascent by Adam (Kingma and Ba 2015), on the weights alone: with the scales free as well, the
-// density would be unbounded at zero.
+// `optimize`: ascent by Adam (Kingma and Ba 2015), with the scales held fixed. Were they free as
+// well, the density would be unbounded at zero.
+//
+// It climbs the log density or, given the sds of a Gaussian around the weights, that Gaussian's
+// evidence lower bound. Python folds Adam's corrections for its first steps into the rates.
 #pragma once
 
-#include "core/integrator.hpp"
+#include "core/joint.hpp"
+#include "core/minibatch.hpp"
 
 namespace saltus {
 inline namespace SALTUS_TARGET {
 
-// Takes one step for each learning rate, from fresh moments. A step that leaves the density not
-// finite is undone, and halves the rates that follow.
-template <Team T, Density D>
-class Adam {
- public:
-  template <Arena A>
-  SALTUS_FUNCTION Adam(T& team, D& density, A& arena)
-      : team_(team),
-        density_(density),
-        point_(density.make_point(arena)),
-        last_(arena.template take<float>(density.size())),
-        mean_(arena.template take<float>(density.size())),
-        square_(arena.template take<float>(density.size())) {}
+// The running means of some parameters' gradients, and of their squares.
+struct Moments {
+  float *mean, *square;
 
-  // Rates are in each weight's `units`. Returns the log density where it leaves `weights`.
-  SALTUS_FUNCTION double ascend(float* weights, const float* units, const double* rates,
-                                Index steps) {
-    // A short memory for the squares, since gradients shrink fast in a warm start.
+  // Takes in a gradient, and returns the step at unit rate. The memory of the squares is short,
+  // since gradients shrink fast in a warm start.
+  SALTUS_FORMULA float step(Index j, float gradient) const {
     constexpr float mean_decay = 0.9f, square_decay = 0.99f;
-    const Index size = density_.size();
-    float *position = point_.position, *last = last_, *mean = mean_, *square = square_;
-    const float* gradient = density_.gradient();
-    team_.each(size, [=](Index j) {
-      position[j] = last[j] = weights[j];
-      mean[j] = square[j] = 0;
-    });
-    density_.evaluate(point_);
+    mean[j] = mean_decay * mean[j] + (1 - mean_decay) * gradient;
+    square[j] = square_decay * square[j] + (1 - square_decay) * gradient * gradient;
+    // The last term outweighs a square that has underflowed while its mean has not.
+    return mean[j] / (sqrtf(square[j]) + 1e-18f);
+  }
+};
 
-    double log_density = point_.log_density, caution = 1, mean_bias = 1, square_bias = 1;
-    for (Index step = 0; step < steps && !team_.cancelled(); ++step) {
-      mean_bias *= mean_decay;
-      square_bias *= square_decay;
-      const float rate =
-          float(caution * rates[step] * std::sqrt(1 - square_bias) / (1 - mean_bias));
-      team_.each(size, [=](Index j) {
-        mean[j] = mean_decay * mean[j] + (1 - mean_decay) * gradient[j];
-        square[j] = square_decay * square[j] + (1 - square_decay) * gradient[j] * gradient[j];
-        position[j] = last[j] + rate * units[j] * mean[j] / (sqrtf(square[j]) + 1e-30f);
-      });
-      density_.evaluate(point_);
-      if (std::isfinite(point_.log_density)) {
-        log_density = point_.log_density;
-        copy(team_, size, position, last);
-      } else {
-        caution /= 2;
-        copy(team_, size, last, position);
-        density_.evaluate(point_);
-      }
+template <class P>
+class Climber {
+ public:
+  using Request = Optimize;
+
+  template <Arena A>
+  SALTUS_FUNCTION Climber(P& posterior, const Optimize& request, A& arena)
+      : team_(posterior.team),
+        posterior_(posterior),
+        chains_(request.chains),
+        ascent_(request.ascent),
+        size_(posterior.size()),
+        moment_count_((ascent_.log_sds ? 4 : 2) * size_),
+        minibatches_(posterior, ascent_.batching, arena),
+        point_(posterior.make_point(arena)),
+        moments_(arena.template take<float>(moment_count_)),
+        means_(ascent_.log_sds ? arena.template take<float>(size_) : point_.position),
+        log_sds_(arena.template take<float>(ascent_.log_sds ? size_ : 0)),
+        sds_(arena.template take<float>(ascent_.log_sds ? size_ : 0)),
+        normals_(arena.template take<float>(ascent_.log_sds ? normals_capacity(size_) : 0)) {}
+
+  SALTUS_FUNCTION void operator()(Index chain) {
+    const auto each_array = [&](auto visit) {
+      visit(size_, chains_.weights + chain * size_, means_);
+      visit(moment_count_, ascent_.moments + chain * moment_count_, moments_);
+      if (ascent_.log_sds) visit(size_, ascent_.log_sds + chain * size_, log_sds_);
+    };
+    Stream stream = stream_of(chains_, chain);
+    minibatches_.select(chains_, chain);
+    each_array([&](Index count, float* kept, float* own) { copy(team_, count, kept, own); });
+    posterior_.condition(chains_.scales, chain);
+    const double constant = log_constant(posterior_);
+
+    for (Index step = 0; step < ascent_.steps && !team_.cancelled(); ++step) {
+      const Index at = chain * ascent_.steps + step;
+      const float rate = float(ascent_.rates[at]);
+      const double objective =
+          ascent_.log_sds ? variational_step(stream, rate, step % 2) : point_step(stream, rate);
+      team_.once([&] { ascent_.objective[at] = objective + constant; });
     }
-    copy(team_, size, last, weights);
-    return log_density;
+
+    each_array([&](Index count, float* kept, float* own) { copy(team_, count, own, kept); });
+    team_.once([&] {
+      chains_.events[chain] = stream.upcoming.number;
+      chains_.rows_read[chain] = minibatches_.rows_read;
+    });
   }
 
  private:
-  T& team_;
-  D& density_;
-  typename D::Point point_;
-  float* last_;
-  float* mean_;
-  float* square_;
+  SALTUS_OUT_OF_LINE double point_step(Stream& stream, float rate) {
+    posterior_.estimate(point_, minibatches_.next(stream));
+    float* position = point_.position;
+    const float *gradient = posterior_.gradient(), *units = ascent_.units;
+    const Moments moments{moments_, moments_ + size_};
+    team_.each(size_,
+               [=](Index j) { position[j] += rate * units[j] * moments.step(j, gradient[j]); });
+    return point_.log_density;
+  }
+
+  // The reparameterisation gradient, with the entropy differentiated along the draw alone. That
+  // needs no formula for the prior's expectation, and has no noise where the Gaussian is exact
+  // (Roeder, Wu and Duvenaud 2017). Every second step takes the mirror image of the last draw,
+  // which cancels most of its noise.
+  SALTUS_OUT_OF_LINE double variational_step(Stream& stream, float rate, bool mirrored) {
+    if (!mirrored) draw_normals(team_, stream.next(), size_, normals_);
+    const float sign = mirrored ? -1.0f : 1.0f;
+    float *position = point_.position, *means = means_, *log_sds = log_sds_, *sds = sds_;
+    const float *normals = normals_, *gradient = posterior_.gradient(), *units = ascent_.units;
+    const double entropy = sum(team_, size_, [=](Index j) {
+      sds[j] = exponential(log_sds[j]);
+      position[j] = means[j] + sds[j] * (sign * normals[j]);
+      return log_sds[j] + 0.5f * normals[j] * normals[j];
+    });
+    posterior_.estimate(point_, minibatches_.next(stream));
+
+    const Moments of_means{moments_, moments_ + size_};
+    const Moments of_sds{moments_ + 2 * size_, moments_ + 3 * size_};
+    team_.each(size_, [=](Index j) {
+      const float normal = sign * normals[j], slope = gradient[j] + normal / sds[j];
+      means[j] += rate * units[j] * of_means.step(j, slope);
+      log_sds[j] += rate * of_sds.step(j, slope * sds[j] * normal);
+    });
+    return point_.log_density + entropy + double(size_) * log_sqrt_two_pi;
+  }
+
+  typename P::Members& team_;
+  P& posterior_;
+  const Chains& chains_;
+  const Ascent& ascent_;
+  Index size_, moment_count_;
+  Minibatches<typename P::Members> minibatches_;
+  typename P::Point point_;
+  float *moments_, *means_, *log_sds_, *sds_, *normals_;
 };
 
 }  // namespace SALTUS_TARGET

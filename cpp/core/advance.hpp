@@ -2,6 +2,7 @@
 // weights, and a Gibbs sweep over all the scales.
 #pragma once
 
+#include "core/langevin.hpp"
 #include "core/nuts.hpp"
 #include "core/rescale.hpp"
 #include "core/trajectory.hpp"
@@ -9,14 +10,16 @@
 namespace saltus {
 inline namespace SALTUS_TARGET {
 
-SALTUS_FUNCTION Stream stream_of(const Chains& chains, Index chain) {
-  return {{chains.seed, chains.events[chain], chains.identity[chain]}};
-}
-
 // By how much the log of the step size should change, at unit gain.
 SALTUS_FUNCTION double step_signal(const Dynamics& dynamics, const Outcome& outcome, Index size) {
   if (dynamics.adjusted) return outcome.acceptance - dynamics.target;
   if (outcome.diverging) return -1;
+  if (const double budget = outcome.heat_budget) {
+    // The heat grows as the square of the step size. The energy error's variance is twice its mean,
+    // so where the mean is small, its square tells more than it does itself.
+    const double heat = std::sqrt(1 + outcome.energy_error * outcome.energy_error) - 1;
+    return at_least((1 - heat / budget) / 2, -1.0);
+  }
   // The variance of a step's energy error grows as the sixth power of the step size.
   const double variance = outcome.energy_error * outcome.energy_error / double(size);
   return at_most(at_least(std::log(dynamics.target / variance) / 6, -1.0), 0.5);
@@ -37,7 +40,10 @@ class Sampler {
         integrator_(team_, posterior, dynamics_.isokinetic, chains_.rank, arena),
         trajectory_(integrator_, arena),
         nuts_(integrator_, dynamics_.max_tree_depth, arena),
-        spare_(posterior.make_point(arena)) {}
+        minibatches_(posterior, dynamics_.batching, arena),
+        spare_(posterior.make_point(arena)) {
+    posterior.differentiates = !stochastic();
+  }
 
   SALTUS_FUNCTION void operator()(Index chain) {
     const Index size = posterior_.size();
@@ -47,6 +53,7 @@ class Sampler {
     copy(team_, size, chains_.weights + chain * size, point.position);
     copy(team_, size, chains_.velocity + chain * size, integrator_.velocity);
     integrator_.metric.select(chains_, chain);
+    minibatches_.select(chains_, chain);
     posterior_.condition(chains_.scales, chain);
     posterior_.evaluate(point);
 
@@ -60,6 +67,8 @@ class Sampler {
         }
         gibbs_sweep(posterior_, point, stream);
         kept = accumulate(kept, outcome, trace_.thin);
+        // With no accept step to hold it back, the same step size would only diverge again.
+        if (stochastic() && outcome.diverging) step_size = at_least(step_size / 2, min_step_size);
         if (!trace_.gains) continue;
         const double gain = trace_.gains[draw * trace_.thin + t];
         step_size *= std::exp(gain * step_signal(dynamics_, outcome, size));
@@ -73,6 +82,7 @@ class Sampler {
     posterior_.save_scales(chains_.scales, chain);
     team_.once([&] {
       chains_.events[chain] = stream.upcoming.number;
+      chains_.rows_read[chain] = minibatches_.rows_read;
       chains_.step_size[chain] = step_size;
     });
   }
@@ -83,6 +93,8 @@ class Sampler {
   static constexpr double min_step_size = 1e-20;
   // Far above what Python allows. It keeps the conversion to an integer defined.
   static constexpr double max_steps = 1e9;
+
+  SALTUS_FUNCTION bool stochastic() const { return dynamics_.batching.rows > 0; }
 
   SALTUS_FUNCTION Outcome move(Index chain, Stream& stream, double step_size) {
     integrator_.metric.follow(posterior_.inverse_scales(), posterior_.update_stiffness());
@@ -101,6 +113,10 @@ class Sampler {
         chains_.steps[chain] * (1 + dynamics_.length_jitter * (2 * random.uniform() - 1));
     const double rounded = length + random.uniform();
     const Index steps = rounded >= 1 && rounded < max_steps ? Index(rounded) : 1;
+    if (stochastic()) {
+      return langevin(integrator_, minibatches_, spare_, stream, dynamics_, step_size, steps,
+                      after_step);
+    }
     const Path path{step_size, steps, chains_.coherence[chain]};
     return dynamics_.adjusted
                ? trajectory_.adjusted(spare_, stream, path, after_step)
@@ -147,6 +163,7 @@ class Sampler {
   Dynamic integrator_;
   Trajectory<Dynamic> trajectory_;
   Nuts<Dynamic> nuts_;
+  Minibatches<typename P::Members> minibatches_;
   typename Dynamic::Point spare_;
 };
 

@@ -33,6 +33,7 @@ SALTUS_FUNCTION bool is_divergent(double error, double threshold = divergence_th
 // What a transition reports.
 struct Outcome {
   double acceptance = 0, kinetic_energy = 0, energy_error = 0;
+  double heat_budget = 0;  // the energy error that Langevin dynamics aim for
   Index steps = 0, tree_depth = 0;
   bool diverging = false, reached_max_tree_depth = false;
 };
@@ -95,6 +96,23 @@ class Integrator {
     density.evaluate(point);
     update_force();
     return change + kick(time / 2) - point.log_density;
+  }
+
+  // A Langevin step under the density's last gradient and a diagonal metric, in one pass: the two
+  // half kicks together, half a drift, friction, and half a drift. This order samples a Gaussian
+  // exactly at any stable step size (Leimkuhler and Matthews 2013). Returns the kick's work.
+  SALTUS_OUT_OF_LINE double langevin_step(Event event, float time, float momentum) {
+    draw_normals(team, event, size, normals_);
+    float *v = velocity, *position = point.position;
+    const float *normals = normals_, *widths = metric.widths(), *gradient = density.gradient();
+    const float fresh = sqrtf(1 - momentum * momentum);
+    return sum(team, size, [=](Index j) {
+      const float reach = time * widths[j], impulse = reach * gradient[j];
+      const float kicked = v[j] + impulse;
+      v[j] = momentum * kicked + fresh * normals[j];
+      position[j] += 0.5f * reach * (kicked + v[j]);
+      return impulse * (kicked - 0.5f * impulse);
+    });
   }
 
  private:

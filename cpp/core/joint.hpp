@@ -16,11 +16,12 @@ SALTUS_FUNCTION void each_level(const Group& group, Visitor visit) {
   visit(group.scale, Index{1}, count);
 }
 
+// What a point's log density lacks to be that of the targets and the weights, given the scales.
 template <class P>
-SALTUS_OUT_OF_LINE double joint_log_density(P& posterior, const typename P::Point& point) {
+SALTUS_OUT_OF_LINE double log_constant(P& posterior) {
   const Model& model = posterior.model;
   const double* scales = posterior.scales;
-  double total = point.log_density;
+  double total = 0;
   for (Index g = 0; g < model.group_count; ++g) {
     const Group& group = model.groups[g];
     total += double(group.inputs * group.outputs) *
@@ -33,9 +34,15 @@ SALTUS_OUT_OF_LINE double joint_log_density(P& posterior, const typename P::Poin
   for (Index k = 0; k < model.likelihood.targets; ++k) {
     total += posterior.total_normaliser(k, posterior.noise_scale(k));
   }
-  return total + posterior.team.precise_sum(model.scale_count, [&](Index s) {
-    return log_hyperprior(model.hyperpriors[s], scales[s]).value;
+  return total;
+}
+
+template <class P>
+SALTUS_OUT_OF_LINE double joint_log_density(P& posterior, const typename P::Point& point) {
+  const double hyperpriors = posterior.team.precise_sum(posterior.model.scale_count, [&](Index s) {
+    return log_hyperprior(posterior.model.hyperpriors[s], posterior.scales[s]).value;
   });
+  return point.log_density + log_constant(posterior) + hyperpriors;
 }
 
 // The joint density's derivative in the log of each scale.

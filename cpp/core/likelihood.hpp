@@ -5,9 +5,9 @@
 // and are computed in float64 when it changes. Keeping them apart keeps a sum over a million rows
 // accurate.
 //
-// `score` reads a row's outputs for target k and overwrites them with `weight` times the gradient
-// of the fit. `predict` reports a mean and a spread for each column of a prediction: the variance
-// of a number, or a class's term of the entropy.
+// `score` reads a row's outputs for target k and overwrites them with the row's weight times the
+// gradient of the fit. `predict` reports a mean and a spread for each column of a prediction: the
+// variance of a number, or a class's term of the entropy.
 #pragma once
 
 #include <cmath>
@@ -37,6 +37,12 @@ struct Noise {
     return {float(scale * scale), float(1 / (scale * scale)), float(likelihood.df),
             float(likelihood.shifts[target]), classes ? likelihood.outputs : likelihood.targets};
   }
+};
+
+// One target of a row. `known` is the variance of its measurement error.
+template <class T>
+struct Observed {
+  T y, weight, known;
 };
 
 // A row's fit, and its derivative in the log of the noise scale.
@@ -77,9 +83,9 @@ SALTUS_OUT_OF_LINE double student_t_normaliser(double df) {
 // Its fit is at unit noise and its gain is the precision, so a new noise scale needs no new fit.
 struct Gaussian {
   template <class T>
-  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise) {
-    const T residual = y - outputs[k];
-    outputs[k] = weight * residual;
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, Observed<T> row, Noise) {
+    const T residual = row.y - outputs[k];
+    outputs[k] = row.weight * residual;
     return {-0.5f * residual * residual, T{}};
   }
   static SALTUS_FUNCTION Normaliser normaliser(double, double scale, double) {
@@ -91,17 +97,33 @@ struct Gaussian {
   }
 };
 
+// A Gaussian whose rows have measurement errors of their own, so that no gain factors out.
+struct Measured : Gaussian {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, Observed<T> row, Noise noise) {
+    const T residual = row.y - outputs[k];
+    const T variance = noise.variance + row.known;
+    const T precision = 1.0f / variance;
+    const T square = residual * residual * precision;
+    outputs[k] = row.weight * residual * precision;
+    return {-0.5f * (square + logarithm(variance)), (square - 1.0f) * (noise.variance * precision)};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double, double, double) {
+    return {-log_sqrt_two_pi, 0};
+  }
+};
+
 // The means come first, then the log of each sd. The noise scale is only the floor.
 struct Heteroscedastic {
   template <class T>
-  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise noise) {
-    const T residual = y - outputs[k];
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, Observed<T> row, Noise noise) {
+    const T residual = row.y - outputs[k];
     const T learned = exponential(2.0f * outputs[k + noise.stride]);
-    const T variance = learned + noise.variance;
+    const T variance = learned + noise.variance + row.known;
     const T precision = 1.0f / variance;
     const T square = residual * residual * precision;
-    outputs[k] = weight * residual * precision;
-    outputs[k + noise.stride] = weight * (square - 1.0f) * (learned * precision);
+    outputs[k] = row.weight * residual * precision;
+    outputs[k + noise.stride] = row.weight * (square - 1.0f) * (learned * precision);
     return {-0.5f * (square + logarithm(variance)), T{}};
   }
   static SALTUS_FUNCTION Normaliser normaliser(double, double, double) {
@@ -113,14 +135,17 @@ struct Heteroscedastic {
   }
 };
 
+// A measurement error adds to the scale in quadrature.
 struct StudentT {
   template <class T>
-  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise noise) {
-    const T residual = y - outputs[k];
-    const T scaled = residual * (noise.precision / noise.df);
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, Observed<T> row, Noise noise) {
+    const T residual = row.y - outputs[k];
+    const T widening = 1.0f + row.known * noise.precision;
+    const T scaled = residual * (noise.precision / noise.df) / widening;
     const T pull = (noise.df + 1.0f) * scaled / (1.0f + residual * scaled);
-    outputs[k] = weight * pull;
-    return {-0.5f * (noise.df + 1.0f) * logarithm_of_one_plus(residual * scaled), pull * residual};
+    outputs[k] = row.weight * pull;
+    const T tail = (noise.df + 1.0f) * logarithm_of_one_plus(residual * scaled);
+    return {-0.5f * (tail + logarithm(widening)), (pull * residual + (widening - 1.0f)) / widening};
   }
   static SALTUS_FUNCTION Normaliser normaliser(double, double scale, double df) {
     return {student_t_normaliser(df) - std::log(scale), -1};
@@ -134,11 +159,11 @@ struct StudentT {
 
 struct Bernoulli {
   template <class T>
-  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise) {
-    const T sign = 2.0f * y - 1.0f;
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, Observed<T> row, Noise) {
+    const T sign = 2.0f * row.y - 1.0f;
     const T margin = sign * outputs[k];
     const T odds = exponential(-magnitude(margin));
-    outputs[k] = weight * sign * (margin < 0.0f ? splat<T>(1) : odds) / (1.0f + odds);
+    outputs[k] = row.weight * sign * (margin < 0.0f ? splat<T>(1) : odds) / (1.0f + odds);
     return {at_most(margin, T{}) - logarithm_of_one_plus(odds), T{}};
   }
   static SALTUS_FUNCTION Normaliser normaliser(double, double, double) { return {0, 0}; }
@@ -160,18 +185,18 @@ struct Categorical {
     return top;
   }
   template <class T>
-  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index, T y, T weight, Noise noise) {
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index, Observed<T> row, Noise noise) {
     const T top = largest(outputs, noise.stride);
     T total{}, chosen{};
     for (Index c = 0; c < noise.stride; ++c) {
       const T logit = outputs[c] - top;
-      chosen = y == float(c) ? logit : chosen;
+      chosen = row.y == float(c) ? logit : chosen;
       outputs[c] = exponential(logit);
       total += outputs[c];
     }
-    const T share = weight / total;
+    const T share = row.weight / total;
     for (Index c = 0; c < noise.stride; ++c) {
-      outputs[c] = (y == float(c) ? weight : T{}) - share * outputs[c];
+      outputs[c] = (row.y == float(c) ? row.weight : T{}) - share * outputs[c];
     }
     return {chosen - logarithm(total), T{}};
   }
@@ -205,10 +230,10 @@ struct AnchoredMean {
 
 struct Poisson {
   template <class T>
-  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise noise) {
-    const AnchoredMean<T> mean(outputs[k], y, noise);
-    outputs[k] = weight * ((y - mean.anchor) - mean.excess);
-    return {y * mean.log_ratio - mean.excess, T{}};
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, Observed<T> row, Noise noise) {
+    const AnchoredMean<T> mean(outputs[k], row.y, noise);
+    outputs[k] = row.weight * ((row.y - mean.anchor) - mean.excess);
+    return {row.y * mean.log_ratio - mean.excess, T{}};
   }
   static SALTUS_FUNCTION Normaliser normaliser(double y, double, double) {
     const double anchor = at_least(y, 1.0);
@@ -224,18 +249,18 @@ struct Poisson {
 // The variance is mean + (scale * mean)^2, so the usual size parameter is the noise's precision.
 struct NegativeBinomial {
   template <class T>
-  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, T y, T weight, Noise noise) {
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, Observed<T> row, Noise noise) {
     const float size = noise.precision;
-    const AnchoredMean<T> anchored(outputs[k], y, noise);
+    const AnchoredMean<T> anchored(outputs[k], row.y, noise);
     const T mean = anchored.anchor * exponential(anchored.log_ratio);
     const T base = anchored.anchor + size;
     const T growth = anchored.excess / base;
     const T log_growth =
         growth < -0.5f ? logarithm((mean + size) / base) : logarithm_of_one_plus(growth);
     const T share = size / (mean + size);
-    outputs[k] = weight * ((y - anchored.anchor) - anchored.excess) * share;
-    return {y * anchored.log_ratio - (y + size) * log_growth,
-            2.0f * (size * log_growth - (y + size) * growth * share)};
+    outputs[k] = row.weight * ((row.y - anchored.anchor) - anchored.excess) * share;
+    return {row.y * anchored.log_ratio - (row.y + size) * log_growth,
+            2.0f * (size * log_growth - (row.y + size) * growth * share)};
   }
   static SALTUS_FUNCTION Normaliser normaliser(double y, double scale, double) {
     const double anchor = at_least(y, 1.0), size = 1 / (scale * scale);
@@ -262,6 +287,7 @@ SALTUS_FORMULA auto with_likelihood(Observation observation, Visitor visit) {
     case Observation::categorical: return visit(Categorical{});
     case Observation::poisson: return visit(Poisson{});
     case Observation::negative_binomial: return visit(NegativeBinomial{});
+    case Observation::measured: return visit(Measured{});
     default: return visit(Gaussian{});
   }
 }

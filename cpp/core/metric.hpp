@@ -43,6 +43,9 @@ class Metric {
     });
   }
 
+  // The whole of a diagonal metric.
+  SALTUS_FUNCTION const float* widths() const { return widths_; }
+
   // The force in the sampler's coordinates that a gradient in the weights exerts.
   SALTUS_FUNCTION void pull(const float* gradient, float* force) {
     const float* widths = widths_;

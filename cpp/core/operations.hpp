@@ -1,4 +1,4 @@
-// The contract's operations on chains. `Sampler`, in advance.hpp, is the fourth.
+// The contract's operations on chains, with `Sampler` in advance.hpp and `Climber` in adam.hpp.
 //
 // Each is built once for a team, taking all the memory that it will need, and is then called for
 // one chain after another. It reads the chain's state before its first pass over the rows, and
@@ -74,30 +74,6 @@ class Sweeper {
  private:
   const Chains& chains_;
   AtPoint<P> at_;
-};
-
-// `optimize`
-template <class P>
-class Climber {
- public:
-  using Request = Optimize;
-
-  template <Arena A>
-  SALTUS_FUNCTION Climber(P& posterior, const Optimize& request, A& arena)
-      : posterior_(posterior), request_(request), adam_(posterior.team, posterior, arena) {}
-
-  SALTUS_FUNCTION void operator()(Index chain) {
-    const Ascent& ascent = request_.ascent;
-    float* weights = request_.chains.weights + chain * posterior_.size();
-    posterior_.condition(request_.chains.scales, chain);
-    const double log_density = adam_.ascend(weights, ascent.units, ascent.rates, ascent.steps);
-    posterior_.team.once([&] { ascent.log_density[chain] = log_density; });
-  }
-
- private:
-  P& posterior_;
-  const Optimize& request_;
-  Adam<typename P::Members, P> adam_;
 };
 
 }  // namespace SALTUS_TARGET

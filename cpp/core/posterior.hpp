@@ -13,13 +13,19 @@ struct Target {
   float emphasis;
 };
 
-// One pass of a network over all rows, made by the whole team. It writes the weighted sums of each
-// target's fit, then of each target's scale slope, and the fit's gradient unless that is null.
+// One pass of a network over a batch. It writes the weighted sums of each target's fit, then of
+// each target's scale slope, and the fit's gradient unless that is null.
+struct Pass {
+  Batch batch;
+  const float* weights;
+  const Target* targets;
+  float* gradient;
+  double* sums;
+};
+
+// It is called by the whole team.
 template <class K>
-concept NetworkKernel =
-    requires(K kernel, const float* weights, const Target* targets, float* gradient, double* sums) {
-      kernel(weights, targets, gradient, sums);
-    };
+concept NetworkKernel = requires(K kernel, const Pass& pass) { kernel(pass); };
 
 template <Team T, NetworkKernel Kernel>
 class Posterior {
@@ -50,7 +56,10 @@ class Posterior {
   T& team;
   const Model& model;
   double* const scales;
+  // Cleared by a sampler that takes its gradients from minibatches alone.
+  bool differentiates = true;
 
+  SALTUS_FUNCTION Index rows() const { return data_.rows; }
   SALTUS_FUNCTION Index size() const { return model.network.size; }
   // Of the log density, at the point last evaluated or combined.
   SALTUS_FUNCTION const float* gradient() const { return gradient_; }
@@ -150,13 +159,20 @@ class Posterior {
   }
 
   SALTUS_FUNCTION void evaluate(Point& point) {
-    kernel_(point.position, targets_, point.data_gradient, point.sums);
+    float* gradient = differentiates ? point.data_gradient : nullptr;
+    kernel_({{rows()}, point.position, targets_, gradient, point.sums});
+    combine(point);
+  }
+
+  // An unbiased estimate of what `evaluate` gives.
+  SALTUS_FUNCTION void estimate(Point& point, const Batch& batch) {
+    kernel_({batch, point.position, targets_, point.data_gradient, point.sums});
     combine(point);
   }
 
   // Updates the point's sums alone, at a third of the cost.
   SALTUS_FUNCTION void evaluate_fit(Point& point) {
-    kernel_(point.position, targets_, nullptr, point.sums);
+    kernel_({{rows()}, point.position, targets_, nullptr, point.sums});
   }
 
   // Adds the prior to the data's share. Terms that are constant in the weights are left out.

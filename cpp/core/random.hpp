@@ -8,28 +8,45 @@
 #include <cmath>
 
 #include "core/math.hpp"
+#include "core/records.hpp"
 #include "core/team.hpp"
 
 namespace saltus {
 inline namespace SALTUS_TARGET {
 
-struct Block128 {
-  std::uint32_t a, b, c, d;
+// `Word` is a 32-bit word, or a vector of them.
+template <class Word>
+struct Block {
+  Word a, b, c, d;
+};
+using Block128 = Block<std::uint32_t>;
+
+template <class Word>
+struct Product {
+  Word high, low;
 };
 
+template <class Word>
+SALTUS_FORMULA Product<Word> multiply_wide(Word x, std::uint32_t factor) {
+  const std::uint64_t product = std::uint64_t{factor} * x;
+  return {Word(product >> 32), Word(product)};
+}
+
+inline constexpr int philox_rounds = 10;
+
+template <class Word>
+SALTUS_FORMULA Block<Word> philox_round(Block<Word> x, std::uint64_t key, int round) {
+  const std::uint32_t low = std::uint32_t(key) + round * 0x9E3779B9u;
+  const std::uint32_t high = std::uint32_t(key >> 32) + round * 0xBB67AE85u;
+  const auto first = multiply_wide(x.a, 0xD2511F53u), second = multiply_wide(x.c, 0xCD9E8D57u);
+  return {second.high ^ x.b ^ low, second.low, first.high ^ x.d ^ high, first.low};
+}
+
 SALTUS_FORMULA Block128 philox(Block128 x, std::uint64_t key) {
-  auto low = std::uint32_t(key), high = std::uint32_t(key >> 32);
 #ifndef __CUDACC__
 #pragma GCC unroll 10
 #endif
-  for (int round = 0; round < 10; ++round) {
-    const std::uint64_t first = std::uint64_t{0xD2511F53u} * x.a;
-    const std::uint64_t second = std::uint64_t{0xCD9E8D57u} * x.c;
-    x = {std::uint32_t(second >> 32) ^ x.b ^ low, std::uint32_t(second),
-         std::uint32_t(first >> 32) ^ x.d ^ high, std::uint32_t(first)};
-    low += 0x9E3779B9u;
-    high += 0xBB67AE85u;
-  }
+  for (int round = 0; round < philox_rounds; ++round) x = philox_round(x, key, round);
   return x;
 }
 
@@ -96,6 +113,10 @@ struct Stream {
   }
 };
 
+SALTUS_FUNCTION Stream stream_of(const Chains& chains, Index chain) {
+  return {{chains.seed, chains.events[chain], chains.identity[chain]}};
+}
+
 // Two standard normals from two words (Box and Muller 1958). The angle is drawn in one quadrant,
 // and two spare bits choose the signs.
 SALTUS_FORMULA void normal_pair(std::uint32_t radial, std::uint32_t angular, float& x, float& y) {
@@ -112,16 +133,35 @@ SALTUS_FORMULA void normal_pair(std::uint32_t radial, std::uint32_t angular, flo
                          ((angular << 1) & sign));
 }
 
-// `draw_normals` fills this many floats for `count`: four from each counter, in whole vectors.
+// A block's four words go to the same place in the four quarters of an array.
+template <class Word>
+SALTUS_FORMULA void put_block(Block<Word> block, Index place, Index quarter, void* words) {
+  const Word parts[] = {block.a, block.b, block.c, block.d};
+  auto* to = static_cast<std::uint32_t*>(words) + place;
+  for (int q = 0; q < 4; ++q) memcpy(to + q * quarter, &parts[q], sizeof(Word));
+}
+
+// Fills `4 * quarter` words, where `quarter` is a multiple of 16. A team may have a faster
+// overload.
+template <Team T>
+SALTUS_FUNCTION void draw_words(T& team, Event event, Index quarter, void* words) {
+  team.each(quarter,
+            [=](Index j) { put_block(philox(event.counter(j), event.key), j, quarter, words); });
+}
+
+// `draw_normals` fills this many floats for `count`.
 SALTUS_FUNCTION Index normals_capacity(Index count) { return (count + 63) / 64 * 64; }
 
 template <Team T>
 SALTUS_FUNCTION void draw_normals(T& team, Event event, Index count, float* normals) {
   const Index quarter = normals_capacity(count) / 4;
+  draw_words(team, event, quarter, normals);
   team.each(quarter, [=](Index j) {
-    const Block128 bits = philox(event.counter(j), event.key);
-    normal_pair(bits.a, bits.b, normals[j], normals[j + quarter]);
-    normal_pair(bits.c, bits.d, normals[j + 2 * quarter], normals[j + 3 * quarter]);
+    const auto convert = [=](float& x, float& y) {
+      normal_pair(reinterpret<std::uint32_t>(x), reinterpret<std::uint32_t>(y), x, y);
+    };
+    convert(normals[j], normals[j + quarter]);
+    convert(normals[j + 2 * quarter], normals[j + 3 * quarter]);
   });
 }
 

@@ -17,6 +17,7 @@ enum class Observation {
   categorical,
   poisson,
   negative_binomial,
+  measured,
   count
 };
 
@@ -31,7 +32,7 @@ struct Layer {
 struct Network {
   const Layer* layers;
   Index depth;
-  Index size;
+  Index size, hidden_units;
   Activation activation;
   bool bias;
 };
@@ -72,13 +73,59 @@ struct Model {
 // Rows travel in panels, column by column, so that neighbouring rows fill a vector or a warp.
 inline constexpr Index panel_rows = 64;
 
-// The last panel is filled up with copies of the last row, of weight zero.
+enum class Element { float32, float64, int8, uint8, int16, uint16, int32, int64, count };
+
+// Inputs as the user stores them, perhaps in a memory map. They are standardised as they are read.
+struct Strided {
+  const void* values;
+  Element element;
+  Index row_stride, column_stride;  // in elements
+  const double* center;             // [inputs]
+  const double* inverse_spread;     // [inputs]
+};
+
+// Compressed rows. A standardised input is its entry, if it has one, less its column's offset.
+struct Sparse {
+  const Index* starts;  // [rows + 1]
+  const std::int32_t* columns;
+  const float* entries;
+  const float* offsets;  // [inputs], or null for zeros
+};
+
+// The inputs are in one of `features`, `strided` and `sparse`; the other two are null. The last
+// panel is filled up with copies of the last row, of weight zero.
 struct Data {
   const float* features;  // [panel, inputs + 1, panel_rows]; the last column is ones
-  const float* targets;   // [panel, targets + 1, panel_rows]; the last column is the row's weight
+  Strided strided;
+  Sparse sparse;
+  const float* targets;  // [panel, targets + 1, panel_rows]; the last column is the row's weight
+  const float* errors;   // [panel, targets, panel_rows], known variances; or null
   Index rows;
   const double* tallies;  // [tally, 3]: target, value, total weight of the rows that have it
   Index tally_count;
+};
+
+// How each step chooses its rows and units. core/minibatch.hpp describes the shuffle.
+struct Batching {
+  Index rows;  // 0 for all of them
+  Index block_rows, window_rows;
+  double dropout;
+};
+
+inline constexpr std::int32_t lot_range = 1 << 16;
+
+// What one pass reads.
+struct Batch {
+  Index rows;
+  const Index* picks = nullptr;  // [rows]; null for all rows in order
+  float gain = 1;                // on each row's weight
+  // [panel, hidden unit, panel_rows], uniform. A unit is dropped where its lot is below the cut.
+  const std::uint16_t* lots = nullptr;
+  std::int32_t cut = 0;
+
+  constexpr Index row(Index place) const { return picks ? picks[place] : place; }
+  // What the units that stay are multiplied by, so that the next layer's sums keep their mean.
+  constexpr float boost() const { return float(lot_range) / float(lot_range - cut); }
 };
 
 // All that a chain is. Every array has one row a chain.
@@ -87,6 +134,7 @@ struct Chains {
   std::uint64_t seed;
   const std::uint32_t* identity;  // the chain's number in the whole run
   std::uint64_t* events;          // random events consumed so far
+  std::uint64_t* rows_read;       // by minibatches so far
   float* weights;
   float* velocity;
   double* scales;
@@ -107,7 +155,12 @@ struct Dynamics {
   Index max_tree_depth;  // NUTS if positive
   double step_jitter, length_jitter;
   double rescale_rate;  // joint moves of a scale and its weights, for each of a chain's `steps`
-  double target;  // of step size control: acceptance, or energy variance per weight if unadjusted
+  // Of step size control: the acceptance rate; or, for each weight, the variance of a step's energy
+  // error if unadjusted, and the excess temperature with minibatches.
+  double target;
+  Batching batching;  // Langevin dynamics if it has rows
+  double momentum;    // the share of the velocity that a Langevin step keeps
+  double peak;        // the multiple of the step size that a Langevin transition starts at
 };
 
 enum class Statistic {
@@ -144,12 +197,15 @@ struct Evaluation {
   double* scale_gradient;
 };
 
-// A schedule for `optimize`.
+// A schedule for `optimize`, and the state that it carries from call to call.
 struct Ascent {
-  const float* units;  // [size]
-  const double* rates;
+  const float* units;   // [size], in which the rates are measured
+  const double* rates;  // [chain, steps]
   Index steps;
-  double* log_density;  // [chain], where it ends
+  Batching batching;
+  float* log_sds;     // [chain, size], of a Gaussian around the weights; or null
+  float* moments;     // [chain, 2, size], or [chain, 4, size] with `log_sds`
+  double* objective;  // [chain, steps], before each step
 };
 
 // What the operations on chains are asked, each as one record. `count` is the number of chains.
@@ -172,6 +228,7 @@ struct Draws {
   Index count;
   const float* weights;  // [count, size]
   const double* noise;   // [count, targets], floors included
+  const float* center;   // [size], about which the network is linearised; or null
 };
 
 // What `forward` writes for each draw and row.
@@ -190,6 +247,16 @@ constexpr Index readout_columns(const Likelihood& likelihood, Readout readout) {
   }
   return likelihood.targets * (likelihood.observation == Observation::bernoulli ? 2 : 1);
 }
+
+// A backward pass from a given gradient in the outputs. A null result is not computed.
+struct Pullback {
+  Index count;
+  const float* weights;     // [count, size]
+  const float* cotangents;  // [count, row, output]
+  float* gradient;          // [count, size], summed over the rows
+  float* values;            // [count, row, hidden unit]
+  float* deltas;            // [count, row, hidden unit], the gradient in each unit's sum
+};
 
 // What `summarize` reduces the draws to. A null array is not computed.
 struct Summary {

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with SALTUS_TARGET naming it.
 #include "cpu/prediction.hpp"
+#include "cpu/pullback.hpp"
 #include "cpu/sampling.hpp"
 
 namespace saltus {
@@ -31,6 +32,7 @@ const Kernels kernels{for_each_chain<Evaluator>,
                       for_each_chain<Climber>,
                       forward,
                       summarize,
+                      pullback,
                       multiply_add};
 
 }  // namespace SALTUS_TARGET

@@ -16,6 +16,13 @@ struct Job {
   const std::int32_t* cancel;  // set by another thread to end the call early
 };
 
+// How many threads are worth starting to take `draws` over all rows, in so many tasks.
+constexpr Index threads_for(const Job& job, Index draws, Index tasks) {
+  constexpr double products_worth_a_thread = 1 << 22;
+  const double products = double(job.data.rows) * double(draws * job.model.network.size);
+  return products < products_worth_a_thread ? 1 : (job.threads < tasks ? job.threads : tasks);
+}
+
 struct Kernels {
   void (*value_and_grad)(const Job&, const Evaluation&);
   void (*advance)(const Job&, const Advance&);
@@ -23,6 +30,7 @@ struct Kernels {
   void (*optimize)(const Job&, const Optimize&);
   void (*forward)(const Job&, const Forward&);
   void (*summarize)(const Job&, const Draws&, const Summary&);
+  void (*pullback)(const Job&, const Pullback&);
   double (*multiply_add)(Index rounds);
 };
 

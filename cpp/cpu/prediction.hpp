@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <optional>
 
 #include "core/likelihood.hpp"
 #include "core/mixture.hpp"
@@ -26,8 +27,14 @@ class Predictor {
         job_(job),
         draws_(draws),
         likelihood_(job.model.likelihood),
-        network_(job.model.network, 1, stripe, false, arena),
-        noise_(arena.take<Noise>(likelihood_.targets)) {}
+        source_(job.data, job.model.network, stripe / panel_rows, arena),
+        network_(job.model.network, source_, 1, Use::forward, arena),
+        noise_(arena.take<Noise>(likelihood_.targets)) {
+    if (!draws.center) return;
+    base_.emplace(job.model.network, source_, stripe / panel_rows, use_for(draws), arena);
+    base_->load_weights(draws.center, stripe);
+    deviation_ = arena.take<float>(job.model.network.size);
+  }
 
   HeapArena arena;
   const Index stripe;
@@ -37,16 +44,20 @@ class Predictor {
   template <class Visitor>
   SALTUS_FORMULA void each_output(Visitor visit) {
     const SimdTeam team(job_.cancel);
+    const Index size = job_.model.network.size;
+    source_.select({job_.data.rows}, first_row, rows);
+    for (Index p = 0; base_ && p * panel_rows < rows; ++p) base_->forward(p, p);
     for (Index draw = 0; draw < draws_.count && !team.cancelled(); ++draw) {
-      network_.load_weights(draws_.weights + draw * job_.model.network.size);
+      const float* weights = draws_.weights + draw * size;
+      for (Index j = 0; base_ && j < size; ++j) deviation_[j] = weights[j] - draws_.center[j];
+      network_.load_weights(base_ ? deviation_ : weights, rows);
       for (Index k = 0; k < likelihood_.targets; ++k) {
         noise_[k] = Noise::of(likelihood_, k, draws_.noise[draw * likelihood_.targets + k]);
       }
       for (Index p = 0; p * panel_rows < rows; ++p) {
-        const Index vectors = TileNetwork::vectors_in(rows, p);
-        const Index offset = (first_row / panel_rows + p) * network_.feature_stride();
-        Vec* outputs =
-            reinterpret_cast<Vec*>(network_.forward(job_.data.features + offset, 0, vectors));
+        const Index vectors = vectors_in(rows, p);
+        Vec* outputs = reinterpret_cast<Vec*>(base_ ? network_.forward_linearised(*base_, p)
+                                                    : network_.forward(p, 0));
         for (Index v = 0; v < vectors; ++v) {
           visit(draw, p * panel_rows + v * lanes, Columns<Vec>{outputs + v, panel_vectors});
         }
@@ -74,18 +85,16 @@ class Predictor {
     const Index targets = likelihood_.targets;
     with_likelihood(likelihood_.observation, [&]<class Formula>(Formula) {
       each_output([&](Index draw, Index row, Columns<Vec> outputs) {
-        const Index at = first_row + row;
-        const float* values =
-            job_.data.targets + at / panel_rows * (targets + 1) * panel_rows + at % panel_rows;
         Vec total{};
         for (Index k = 0; k < targets; ++k) {
           const double scale = draws_.noise[draw * targets + k];
-          const Vec y = load(values + k * panel_rows);
+          const Observed<Vec> observed = source_.observed(targets, row, k);
+          const Vec y = observed.y;
           Vec constant = splat<Vec>(float(Formula::normaliser(y[0], scale, likelihood_.df).value));
           for (int lane = 1; is_count(likelihood_) && lane < lanes; ++lane) {
             constant[lane] = float(Formula::normaliser(y[lane], scale, likelihood_.df).value);
           }
-          const Vec fit = Formula::score(outputs, k, y, splat<Vec>(1), noise_[k]).fit;
+          const Vec fit = Formula::score(outputs, k, observed, noise_[k]).fit;
           total += float(gain(likelihood_, scale)) * fit + constant;
         }
         visit(draw, row, total);
@@ -105,17 +114,18 @@ class Predictor {
   const Job& job_;
   const Draws& draws_;
   const Likelihood& likelihood_;
+  Source source_;
   TileNetwork network_;
   Noise* noise_;
+  std::optional<TileNetwork> base_;  // at the draws' center, if they have one
+  float* deviation_ = nullptr;
 };
 
 // `equip(predictor)` allocates what a thread needs and returns the function that does one stripe.
 template <class Equip>
 void for_each_stripe(const Job& job, const Draws& draws, Equip equip) {
-  constexpr double products_worth_a_thread = 1 << 22;
   const Index stripe = Predictor::stripe_rows(job), stripes = ceil_div(job.data.rows, stripe);
-  const double products = double(job.data.rows) * double(draws.count * job.model.network.size);
-  const Index threads = products < products_worth_a_thread ? 1 : at_most(job.threads, stripes);
+  const Index threads = threads_for(job, draws.count, stripes);
   struct alignas(64) Owned : Predictor {
     using Predictor::Predictor;
   };

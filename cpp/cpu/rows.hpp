@@ -1,4 +1,4 @@
-// The CPU's network kernel: one pass over all rows, by one thread or by several.
+// The CPU's network kernel: one pass over a batch of rows, by one thread or by several.
 //
 // The rows are cut into segments by a rule that ignores the number of threads, and the segments'
 // float32 sums are added in order, in float64. So the result is the same to the bit for any crew,
@@ -17,40 +17,46 @@ inline namespace SALTUS_TARGET {
 
 // A segment must be long beside the cost of adding it in, and beside a handover between threads.
 // A round number of segments divides evenly among the usual numbers of threads.
-inline Index count_segments(const Network& network, Index rows) {
-  constexpr Index min_rows = 1024, min_products = 1 << 19, round = 8;
-  const Index most = rows / at_least(min_rows, min_products / network.size);
+inline Index count_segments(const Network& network, const Data& data, Index rows) {
+  constexpr Index min_products = 1 << 19, round = 8;
+  Index min_rows = 1024, products = network.size;
+  if (const Index* starts = data.sparse.starts) {
+    const auto [inputs, units, start] = network.layers[0];
+    products -= (inputs - 1 - (starts[data.rows] - starts[0]) / data.rows) * units;
+    min_rows = at_least(min_rows, 64 * network.size / at_least(products, Index{1}));
+  }
+  const Index rows_for_products = min_products / at_least(products, Index{1});
+  const Index most = rows / at_least(min_rows, rows_for_products);
   if (most >= round) return most / round * round;
   if (most >= 4) return 4;
   // Two cost little more than one, so they may be shorter.
-  return rows / 2 >= at_least(min_rows / 4, min_products / network.size) ? 2 : 1;
+  return rows / 2 >= at_least(min_rows / 4, rows_for_products) ? 2 : 1;
 }
 
 class RowKernel {
  public:
   // `crew` counts the calling thread and those that will `assist`.
-  RowKernel(const Model& model, const Data& data, Index crew, HeapArena& arena)
+  RowKernel(const Model& model, const Data& data, Use use, Index crew, HeapArena& arena)
       : model_(model),
         data_(data),
         size_(model.network.size),
         sum_count_(2 * model.likelihood.targets),
-        panels_(ceil_div(data.rows, panel_rows)),
-        tile_panels_(at_most(max_tile_panels, panels_)),
-        segments_(count_segments(model.network, data.rows)),
-        total_(arena.take<double>(segments_ > 1 ? size_ : 0)) {
-    // Prefetchers run on to the end of a page, so what one thread writes is kept that far apart.
-    constexpr Index page = 1024;
-    for (Index member = 0; member < crew; ++member) {
-      members_.push_back({TileNetwork(model.network, tile_panels_, data.rows, true, arena),
-                          arena.take<float>(size_ + lanes, page),
-                          arena.take<double>(sum_count_, page), -1});
-    }
+        tile_panels_(at_most(max_tile_panels, ceil_div(data.rows, panel_rows))),
+        total_(arena.take<double>(count_segments(model.network, data, data.rows) > 1 ? size_ : 0)) {
+    for (Index member = 0; member < crew; ++member) members_.emplace_back(*this, use, arena);
   }
 
-  void operator()(const float* weights, const Target* targets, float* gradient, double* sums) {
-    pass_ = {weights, targets, gradient, sums};
-    const Index end = released_.load(std::memory_order_relaxed) + segments_;
+  void operator()(const Pass& pass) {
+    if (pass.batch.rows != pass_.batch.rows) {
+      segments_ = count_segments(model_.network, data_, pass.batch.rows);
+    }
+    pass_ = pass;
+    first_ticket_ = released_.load(std::memory_order_relaxed);
+    const Index end = first_ticket_ + segments_;
+    // The caller claims the first segment, so that a pass of only one is never handed over.
+    taken_.store(first_ticket_ + 1, std::memory_order_relaxed);
     released_.store(end, std::memory_order_release);
+    do_segment(members_[0], first_ticket_);
     while (take_segment(members_[0])) continue;
     spin_until([&] { return finished_.load(std::memory_order_acquire) == end; });
   }
@@ -67,17 +73,20 @@ class RowKernel {
 
  private:
   struct alignas(64) Member {
+    // Prefetchers run on to the end of a page, so what one thread writes is kept that far apart.
+    static constexpr Index page = 1024;
+
+    Member(const RowKernel& kernel, Use use, HeapArena& arena)
+        : source(kernel.data_, kernel.model_.network, kernel.tile_panels_, arena),
+          network(kernel.model_.network, source, kernel.tile_panels_, use, arena),
+          gradient(arena.take<float>(kernel.size_ + lanes, page)),
+          sums(arena.take<double>(kernel.sum_count_, page)) {}
+
+    Source source;
     TileNetwork network;
     float* gradient;
     double* sums;
-    Index loaded_pass;
-  };
-
-  struct Pass {
-    const float* weights;
-    const Target* targets;
-    float* gradient;
-    double* sums;
+    Index loaded_pass = -1;
   };
 
   // Tickets number the segments of all passes in one sequence, so a late thread cannot mistake one
@@ -87,15 +96,19 @@ class RowKernel {
     do {
       if (ticket >= released_.load(std::memory_order_acquire)) return false;
     } while (!taken_.compare_exchange_weak(ticket, ticket + 1, std::memory_order_relaxed));
+    do_segment(member, ticket);
+    return true;
+  }
 
-    if (member.loaded_pass != ticket / segments_) member.network.load_weights(pass_.weights);
-    member.loaded_pass = ticket / segments_;
-    const Index segment = ticket % segments_;
-    sweep(member, panels_ * segment / segments_, panels_ * (segment + 1) / segments_);
+  void do_segment(Member& member, Index ticket) {
+    const Index rows = pass_.batch.rows, panels = ceil_div(rows, panel_rows);
+    if (member.loaded_pass != first_ticket_) member.network.load_weights(pass_.weights, rows);
+    member.loaded_pass = first_ticket_;
+    const Index segment = ticket - first_ticket_;
+    sweep(member, panels * segment / segments_, panels * (segment + 1) / segments_);
     spin_until([&] { return finished_.load(std::memory_order_acquire) == ticket; });
     add_in(member, segment);
     finished_.store(ticket + 1, std::memory_order_release);
-    return true;
   }
 
   void sweep(Member& member, Index first_panel, Index end_panel) {
@@ -107,32 +120,32 @@ class RowKernel {
     for (Index tile = 0; tile < tiles; ++tile) {
       const Index first = first_panel + panels * tile / tiles;
       const Index end = first_panel + panels * (tile + 1) / tiles;
-      const Index rows = at_most(end * panel_rows, data_.rows) - first * panel_rows;
-      const float* features = data_.features + first * network.feature_stride();
+      const Index rows = at_most(end * panel_rows, pass_.batch.rows) - first * panel_rows;
+      member.source.select(pass_.batch, first * panel_rows, rows);
       for (Index p = 0; p < end - first; ++p) {
-        const Index vectors = TileNetwork::vectors_in(rows, p);
-        float* outputs = network.forward(features + p * network.feature_stride(), p, vectors);
+        float* outputs = network.forward(p, p);
         with_likelihood(model_.likelihood.observation, [&](auto formula) {
-          score<decltype(formula)>(outputs, first + p, vectors, member.sums);
+          score<decltype(formula)>(member.source, p, outputs, member.sums);
         });
-        if (pass_.gradient) network.start_backward(p, vectors, member.gradient);
+        if (pass_.gradient) network.start_backward(p, member.gradient);
       }
-      if (pass_.gradient) network.finish_backward(features, rows, member.gradient);
+      if (pass_.gradient) network.finish_backward(member.gradient);
     }
+    if (pass_.gradient) member.source.unfold_offsets(member.gradient);
   }
 
   template <class Formula>
-  [[gnu::noinline]] void score(float* outputs, Index panel, Index vectors, double* sums) const {
-    const Index targets = model_.likelihood.targets;
-    const float* values = data_.targets + panel * (targets + 1) * panel_rows;
+  [[gnu::noinline]] void score(const Source& source, Index panel, float* outputs,
+                               double* sums) const {
+    const Index targets = model_.likelihood.targets, vectors = vectors_in(source.rows(), panel);
     for (Index k = 0; k < targets; ++k) {
       const Target target = pass_.targets[k];
       Vec fit{}, scale_slope{};
       for (Index v = 0; v < vectors; ++v) {
-        const Vec weight = load(values + targets * panel_rows + v * lanes);
-        const Score<Vec> row = Formula::score(
-            Columns<Vec>{reinterpret_cast<Vec*>(outputs) + v, panel_vectors}, k,
-            load(values + k * panel_rows + v * lanes), weight * target.emphasis, target.noise);
+        const auto [y, weight, known] = source.observed(targets, panel * panel_rows + v * lanes, k);
+        const Score<Vec> row =
+            Formula::score(Columns<Vec>{reinterpret_cast<Vec*>(outputs) + v, panel_vectors}, k,
+                           {y, weight * target.emphasis, known}, target.noise);
         fit += weight * row.fit;
         scale_slope += weight * row.scale_slope;
       }
@@ -161,10 +174,11 @@ class RowKernel {
 
   const Model& model_;
   const Data& data_;
-  const Index size_, sum_count_, panels_, tile_panels_, segments_;
+  const Index size_, sum_count_, tile_panels_;
   double* total_;
   std::deque<Member> members_;
   alignas(64) Pass pass_{};
+  Index segments_ = 0, first_ticket_ = 0;
   std::atomic<Index> released_{0};
   std::atomic<bool> dismissed_{false};
   alignas(64) std::atomic<Index> taken_{0};

@@ -3,6 +3,7 @@
 
 #include "core/operations.hpp"
 #include "cpu/kernels.hpp"
+#include "cpu/random.hpp"
 #include "cpu/rows.hpp"
 
 namespace saltus {
@@ -15,7 +16,7 @@ template <class Operation>
 struct Crew {
   Crew(const Job& job, const typename Operation::Request& request, Index size)
       : team(job.cancel),
-        kernel(job.model, job.data, size, arena),
+        kernel(job.model, job.data, use_for(request), size, arena),
         posterior(team, kernel, job.model, job.data, arena),
         operation(posterior, request, arena) {}
 
@@ -30,7 +31,7 @@ struct Crew {
 template <template <class> class Operation>
 void for_each_chain(const Job& job, const typename Operation<CpuPosterior>::Request& request) {
   const Index leaders = at_most(job.threads, request.count);
-  const Index segments = count_segments(job.model.network, job.data.rows);
+  const Index segments = count_segments(job.model.network, job.data, job.data.rows);
   std::deque<Crew<Operation<CpuPosterior>>> crews;
   std::vector<std::pair<Index, Index>> posts;  // each thread's crew, and its place in it
   for (Index c = 0; c < leaders; ++c) {

@@ -3,7 +3,8 @@ if(NOT DEFINED SALTUS_CUDA_ARCHITECTURES)
   set(SALTUS_CUDA_ARCHITECTURES 75-real 80-real 90)
 endif()
 
-pybind11_add_module(_cuda NO_EXTRAS ../bindings/cuda_module.cpp sampling.cu prediction.cu)
+pybind11_add_module(_cuda NO_EXTRAS ../bindings/cuda_module.cpp sampling.cu prediction.cu
+  pullback.cu)
 set_target_properties(_cuda PROPERTIES
   CUDA_STANDARD 20
   CUDA_STANDARD_REQUIRED ON

@@ -22,6 +22,7 @@ void run(const Job& job, const Advance& request);
 void run(const Job& job, const Sweep& request);
 void run(const Job& job, const Optimize& request);
 void run(const Job& job, const Forward& request);
+void run(const Job& job, const Pullback& request);
 
 // What `forward` wrote, each [draw, row, column] or null, to be reduced over the draws.
 struct Reduction {

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "core/activation.hpp"
-#include "core/likelihood.hpp"
-#include "cuda/products.hpp"
+#include "cuda/source.hpp"
 
 namespace saltus::cuda {
 
@@ -11,7 +10,8 @@ namespace saltus::cuda {
 struct TileShape {
   int rows;       // a multiple of `panel_rows`
   Index columns;  // of all layers but the inputs, each with a last column of ones
-  bool own_memos;
+  Index inputs;
+  bool own_memos, drops, gathers;
 
   // The padding moves each column four banks of shared memory along.
   SALTUS_FUNCTION int column_stride() const { return rows + 4; }
@@ -23,11 +23,15 @@ struct TileShape {
 class TileNetwork {
  public:
   SALTUS_FUNCTION TileNetwork(const Network& network, TileShape shape, TieredArena& arena)
-      : network_(network),
+      : source(shape.inputs, network.bias, shape.gathers, shape.column_stride(), arena),
+        network_(network),
+        drops_(shape.drops),
         stride_(shape.column_stride()),
         columns_(shape.columns),
         memo_offset_(shape.own_memos ? shape.floats() / 2 : 0),
         buffer_(arena.take<float>(shape.floats())) {}
+
+  Source source;
 
   // Writes the columns of ones. It must come before anything else.
   SALTUS_FUNCTION void prepare() const {
@@ -41,19 +45,14 @@ class TileNetwork {
     sync_block();
   }
 
-  // The rows from `first_panel` on, read in place.
-  SALTUS_FORMULA Tile features(const Data& data, Index first_panel) const {
-    const Index inputs = network_.layers[0].inputs, stride = (inputs + 1) * panel_rows;
-    float* values = const_cast<float*>(data.features) + first_panel * stride;
-    return {values, int(inputs + network_.bias), panel_rows, stride};
-  }
-
   SALTUS_FORMULA Columns<float> outputs(int row) const {
     const Index width = network_.layers[network_.depth - 1].outputs;
     return {buffer_ + (columns_ - width - 1) * stride_ + row, stride_};
   }
 
-  SALTUS_FORMULA void forward(const float* weights, Tile in, int quads) const {
+  // `first` is the tile's place in the batch, whose lots drop units if the shape says so.
+  SALTUS_FORMULA void forward(const float* weights, Tile in, int quads, const Batch& batch = {},
+                              Index first = 0) const {
     Index column = 0;
     for (Index l = 0; l < network_.depth; ++l) {
       const Layer layer = network_.layers[l];
@@ -80,12 +79,61 @@ class TileNetwork {
         *to = x;
       });
       sync_block();
+      if (hidden && drops_) drop(out, column - l, 4 * quads, batch, first);
       in = out;
       column += width + 1;
     }
   }
 
-  // Adds the tile's gradient, once its outputs have been overwritten with their deltas.
+  // The outputs, to first order, of a network at `center + deviation`. `base` has just taken the
+  // same tile forward at `center`.
+  SALTUS_OUT_OF_LINE void forward_linearised(const TileNetwork& base, const float* center,
+                                             const float* deviation, Tile in, int quads) const {
+    Index column = 0;
+    for (Index l = 0; l < network_.depth; ++l) {
+      const Layer layer = network_.layers[l];
+      const int inputs = int(layer.inputs), width = int(layer.outputs);
+      const Tile out = buffer(column, width), at_center = base.buffer(column, width);
+      const float* bias = network_.bias ? deviation + layer.start + Index(inputs) * width : nullptr;
+      for (int term = 0; term < (l ? 2 : 1); ++term) {
+        const Matrix matrix{(term ? center : deviation) + layer.start,
+                            width,
+                            inputs,
+                            1,
+                            width,
+                            term ? nullptr : bias};
+        multiply(matrix, term ? buffer(column - inputs - 1, inputs) : in, quads,
+                 [=](int unit, int row, Rows4 x) {
+                   Rows4* to = out.at(unit, row);
+                   for (int r = 0; term && r < 4; ++r) x.value[r] += to->value[r];
+                   *to = x;
+                 });
+        sync_block();
+      }
+      each_entry(width, 4 * quads, [&](Index, Index, Index at) {
+        float& x = out.values[at];
+        if (l + 1 == network_.depth) return void(x += at_center.values[at]);
+        const float memo = at_center.values[at + base.memo_offset_];
+        x = with_activation(network_.activation, [&](auto f) { return f.chain(x, memo); });
+      });
+      in = at_center;
+      column += width + 1;
+    }
+  }
+
+  // Copies the hidden layers' buffers to `out[first + row, hidden unit]`, unless that is null.
+  SALTUS_OUT_OF_LINE void write_units(float* out, Index first, int rows) const {
+    for (Index l = 0, column = 0; out && l + 1 < network_.depth; ++l) {
+      each_entry(network_.layers[l].outputs, rows, [&](Index unit, Index row, Index at) {
+        out[(first + row) * network_.hidden_units + column - l + unit] =
+            buffer_[column * stride_ + at];
+      });
+      column += network_.layers[l].outputs + 1;
+    }
+  }
+
+  // Adds the tile's gradient, once its outputs have been overwritten with their deltas. A null
+  // gradient asks for the deltas alone.
   SALTUS_FORMULA void backward(const float* weights, Tile features, int quads,
                                float* gradient) const {
     Index column = columns_;
@@ -95,11 +143,12 @@ class TileNetwork {
       column -= width + 1;
       const Tile deltas = buffer(column, width);
       const Tile in = l ? buffer(column - inputs - 1, inputs + network_.bias) : features;
-      add_gradient(in, deltas, quads, gradient + layer.start);
+      if (gradient) add_gradient(in, deltas, quads, gradient + layer.start);
       sync_block();
       if (l == 0) return;
 
-      const Activation activation = network_.activation;
+      // Any activation whose memo is its slope serves for dropout.
+      const Activation activation = drops_ ? Activation::silu : network_.activation;
       const Index memo_offset = memo_offset_ / 4;
       const Matrix transposed{weights + layer.start, inputs, width, width, 1, nullptr};
       multiply(transposed, deltas, quads, [=](int unit, int row, Rows4 x) {
@@ -119,15 +168,31 @@ class TileNetwork {
     return {buffer_ + first_column * stride_, columns, stride_, panel_rows};
   }
 
+  // Calls visit(unit, row, offset in the layer's buffer), and waits for the block.
+  template <class Visitor>
+  SALTUS_FORMULA void each_entry(Index units, int rows, Visitor visit) const {
+    for (Index task = thread_index(); task < units * rows; task += block_threads) {
+      visit(task / rows, task % rows, task / rows * stride_ + task % rows);
+    }
+    sync_block();
+  }
+
+  SALTUS_OUT_OF_LINE void drop(Tile layer, Index first_unit, int rows, const Batch& batch,
+                               Index first) const {
+    each_entry(layer.columns, rows, [&](Index unit, Index row, Index at) {
+      const auto lot = batch.lots[in_panels(network_.hidden_units, first + row, first_unit + unit)];
+      const float factor = lot < batch.cut ? 0.0f : batch.boost();
+      float& memo = layer.values[at + memo_offset_];
+      memo = with_activation(network_.activation, [&](auto f) { return f.chain(factor, memo); });
+      layer.values[at] *= factor;
+    });
+  }
+
   Network network_;
+  bool drops_;
   int stride_;
   Index columns_, memo_offset_;
   float* buffer_;
 };
-
-// Target k of a row, or the row's weight for k = targets.
-SALTUS_FORMULA float target_at(const Data& data, Index targets, Index row, Index k) {
-  return data.targets[(row / panel_rows * (targets + 1) + k) * panel_rows + row % panel_rows];
-}
 
 }  // namespace saltus::cuda

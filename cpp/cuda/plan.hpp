@@ -10,19 +10,20 @@ namespace saltus::cuda {
 
 // The longest tile that leaves half of the shared memory free, for a chain or for a second block.
 // If even the shortest does not fit, the arena puts it in device memory.
-inline TileShape plan_tile(const Network& network, Index rows, bool differentiates,
-                           const Limits& limits) {
-  const bool own_memos = differentiates && with_activation(network.activation, [](auto formula) {
-                           return !formula.value_is_memo;
-                         });
-  TileShape shape{4 * panel_rows, 0, own_memos};
+inline TileShape plan_tile(const Job& job, Index rows, Use use, const Limits& limits) {
+  const Network& network = job.model.network;
+  TileShape shape{4 * panel_rows,           0,
+                  network.layers[0].inputs, needs_own_memos(network.activation, use),
+                  use == Use::dropout,      !job.data.features};
   for (Index l = 0; l < network.depth; ++l) shape.columns += network.layers[l].outputs + 1;
   // Kernels count a tile's work in 32 bits.
-  if (shape.columns + network.layers[0].inputs > Index{1} << 24) {
+  if (shape.columns + shape.inputs > Index{1} << 24) {
     throw std::length_error("the cuda backend takes at most 2^24 units, inputs included");
   }
-  while (shape.rows > panel_rows &&
-         (shape.rows / 2 >= rows || 4 * shape.floats() > limits.shared_bytes / 2)) {
+  while (
+      shape.rows > panel_rows &&
+      (shape.rows / 2 >= rows || 4 * (shape.floats() + shape.gathers * shape.inputs * shape.rows) >
+                                     limits.shared_bytes / 2)) {
     shape.rows /= 2;
   }
   return shape;
@@ -52,6 +53,40 @@ inline Model upload_model(const Job& job) {
     next += count * sizeof(T);
   });
   return model;
+}
+
+// A kernel whose blocks take tiles of rows, each on its own. A body adds `tasks()`, and a `Station`
+// that takes a block's memory.
+template <class Request>
+struct TileBody {
+  Model model;
+  Data data;
+  Request request;
+  TileShape tile;
+  Index shared_capacity, block_bytes = 0;
+  char* memory = nullptr;
+
+  SALTUS_FUNCTION TieredArena block_arena(char* shared) const {
+    return {shared, shared_capacity, memory + block_index() * block_bytes};
+  }
+};
+
+template <class Body, class Request>
+void launch_tiles(const Job& job, const Request& request, Use use) {
+  // Wide inputs put a tile in device memory. Fewer blocks then run, to keep within this much.
+  constexpr Index max_bytes = Index{1} << 30;
+  const Limits limits = current_limits();
+  const TileShape tile = plan_tile(job, job.data.rows, use, limits);
+  Body body{{upload_model(job), job.data, request, tile, limits.shared_bytes}};
+  TieredArena counter(nullptr, limits.shared_bytes, nullptr);
+  [[maybe_unused]] const typename Body::Station measured(body, counter);
+
+  body.block_bytes = counter.global_bytes;
+  const Index resident = resident_blocks<Body>(limits, counter.shared_bytes);
+  const Index blocks =
+      at_most(at_most(body.tasks(), resident), 1 + max_bytes / (body.block_bytes + 1));
+  if (body.block_bytes) body.memory = job.allocate(blocks * body.block_bytes);
+  launch(body, blocks, counter.shared_bytes, false, job.stream);
 }
 
 }  // namespace saltus::cuda

@@ -5,24 +5,42 @@
 namespace saltus::cuda {
 namespace {
 
-struct ForwardBody {
-  Model model;
-  Data data;
-  Forward request;
-  TileShape tile;
-  Index shared_capacity, block_bytes = 0;
-  char* memory = nullptr;
+struct ForwardBody : TileBody<Forward> {
+  SALTUS_FUNCTION Index tasks() const {
+    return ceil_div(data.rows, tile.rows) * request.draws.count;
+  }
+
+  // The tangent's buffers are empty unless the draws have a center.
+  struct Station {
+    SALTUS_FUNCTION Station(const ForwardBody& body, TieredArena& arena)
+        : base(body.model.network, body.tile, arena),
+          tangent(body.model.network,
+                  {body.tile.rows, body.request.draws.center ? body.tile.columns : 0, 0, false,
+                   false, false},
+                  arena),
+          deviation(arena.take<float>(body.request.draws.center ? body.model.network.size : 0)) {}
+
+    TileNetwork base, tangent;
+    float* deviation;
+  };
 
   SALTUS_FUNCTION void operator()(char* shared) const {
-    TieredArena arena(shared, shared_capacity, memory + block_index() * block_bytes);
-    const TileNetwork network(model.network, tile, arena);
-    network.prepare();
-    const Index tiles = ceil_div(data.rows, tile.rows);
-    for (Index task = block_index(); task < tiles * request.draws.count; task += block_count()) {
+    TieredArena arena = block_arena(shared);
+    const Station station(*this, arena);
+    const float* center = request.draws.center;
+    const TileNetwork& network = center ? station.tangent : station.base;
+    const Index tiles = ceil_div(data.rows, tile.rows), size = model.network.size;
+    for (Index task = block_index(); task < tasks(); task += block_count()) {
       const Index draw = task / tiles, first = task % tiles * tile.rows;
-      const int rows = int(at_most(data.rows - first, Index(tile.rows)));
-      network.forward(request.draws.weights + draw * model.network.size,
-                      network.features(data, first / panel_rows), (rows + 3) / 4);
+      const int rows = int(at_most(data.rows - first, Index(tile.rows))), quads = (rows + 3) / 4;
+      const float* weights = request.draws.weights + draw * size;
+      for (Index j = thread_index(); center && j < size; j += block_threads) {
+        station.deviation[j] = weights[j] - center[j];
+      }
+      const Tile features = station.base.source.select(data, {data.rows}, first, quads);
+      station.base.forward(center ? center : weights, features, quads);
+      if (center)
+        network.forward_linearised(station.base, center, station.deviation, features, quads);
       for (int row = thread_index(); row < rows; row += block_threads) {
         read_out(network.outputs(row), draw, first + row);
       }
@@ -45,10 +63,9 @@ struct ForwardBody {
       const Noise noise = Noise::of(likelihood, k, scale);
       with_likelihood(likelihood.observation, [&](auto formula) {
         if (readout == Readout::log_likelihood) {
-          const float y = target_at(data, likelihood.targets, row, k);
-          log_likelihood +=
-              gain(likelihood, scale) * formula.score(outputs, k, y, 1.0f, noise).fit +
-              formula.normaliser(y, scale, likelihood.df).value;
+          const Observed<float> own = observed(data, likelihood.targets, {data.rows}, row, k);
+          log_likelihood += gain(likelihood, scale) * formula.score(outputs, k, own, noise).fit +
+                            formula.normaliser(own.y, scale, likelihood.df).value;
         } else {
           formula.predict(outputs, k, noise, [&](Index column, float mean, float spread) {
             values[column] = readout == Readout::mean ? mean : spread;
@@ -108,18 +125,7 @@ struct ReduceBody : Reduction {
 }  // namespace
 
 void run(const Job& job, const Forward& request) {
-  const Limits limits = current_limits();
-  const TileShape tile = plan_tile(job.model.network, job.data.rows, false, limits);
-  ForwardBody body{upload_model(job), job.data, request, tile, limits.shared_bytes};
-  TieredArena counter(nullptr, limits.shared_bytes, nullptr);
-  [[maybe_unused]] const TileNetwork measured(job.model.network, tile, counter);
-
-  const Index tasks = ceil_div(job.data.rows, tile.rows) * request.draws.count;
-  const Index blocks =
-      at_most(tasks, Index(resident_blocks<ForwardBody>(limits, counter.shared_bytes)));
-  body.block_bytes = counter.global_bytes;
-  if (body.block_bytes) body.memory = job.allocate(blocks * body.block_bytes);
-  launch(body, blocks, counter.shared_bytes, false, job.stream);
+  launch_tiles<ForwardBody>(job, request, use_for(request.draws));
 }
 
 void reduce(const Reduction& reduction, std::uintptr_t stream) {

@@ -1,4 +1,4 @@
-// The GPU's network kernel: one pass over all rows, by a crew of blocks.
+// The GPU's network kernel: one pass over a batch of rows, by a crew of blocks.
 //
 // Each block sums its own run of panels. The runs' sums are then added in order, in float64, so a
 // result is the same to the bit from one run to the next.
@@ -31,10 +31,11 @@ class RowKernel {
 
   const TileNetwork network;
 
-  SALTUS_OUT_OF_LINE void operator()(const float* weights, const Target* targets, float* gradient,
-                                     double* sums) {
+  SALTUS_OUT_OF_LINE void operator()(const Pass& pass) {
+    float* gradient = pass.gradient;
+    double* sums = pass.sums;
     const bool alone = crew_.size == 1;
-    sweep({network, likelihood_, data_, weights, targets,
+    sweep({network, likelihood_, data_, pass.batch, pass.weights, pass.targets,
            alone || !gradient ? gradient : own_gradient_, warp_sums_, cancel_, size_, slots_,
            tile_rows_, crew_.size, crew_.rank});
     const Index size = size_, slots = slots_;
@@ -68,6 +69,7 @@ class RowKernel {
     TileNetwork network;
     Likelihood likelihood;
     Data data;
+    Batch batch;
     const float* weights;
     const Target* targets;
     float* gradient;
@@ -98,14 +100,15 @@ class RowKernel {
       share.gradient[j] = 0;
     }
 
-    const Index panels = ceil_div(share.data.rows, panel_rows);
+    const Index panels = ceil_div(share.batch.rows, panel_rows);
     const Index end =
-        at_most(panels * (share.part + 1) / share.parts * panel_rows, share.data.rows);
+        at_most(panels * (share.part + 1) / share.parts * panel_rows, share.batch.rows);
     for (Index first = panels * share.part / share.parts * panel_rows; first < end;
          first += share.tile_rows) {
       const int quads = int(ceil_div(at_most(end - first, Index(share.tile_rows)), 4));
-      const Tile features = share.network.features(share.data, first / panel_rows);
-      share.network.forward(share.weights, features, quads);
+      const Tile features =
+          share.network.source.select(argument.data, argument.batch, first, quads);
+      share.network.forward(share.weights, features, quads, argument.batch, first);
       score(share, first, 4 * quads);
       if (share.gradient) share.network.backward(share.weights, features, quads, share.gradient);
     }
@@ -119,11 +122,11 @@ class RowKernel {
       const Target target = share.targets[k];
       float fit = 0, scale_slope = 0;
       for (int row = thread_index(); row < rows; row += block_threads) {
-        const float y = target_at(share.data, targets, first + row, k);
-        const float weight = target_at(share.data, targets, first + row, targets);
+        const Observed<float> seen = observed(share.data, targets, share.batch, first + row, k);
+        const float weight = seen.weight;
         const Score<float> own = with_likelihood(share.likelihood.observation, [&](auto formula) {
-          return formula.score(share.network.outputs(row), k, y, weight * target.emphasis,
-                               target.noise);
+          return formula.score(share.network.outputs(row), k,
+                               {seen.y, weight * target.emphasis, seen.known}, target.noise);
         });
         fit += weight * own.fit;
         scale_slope += weight * own.scale_slope;

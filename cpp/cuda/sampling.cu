@@ -85,13 +85,20 @@ struct ChainBody {
   }
 };
 
+// The rows in most of a request's passes, or 0 for all.
+template <class Request>
+Index batch_rows(const Request&) {
+  return 0;
+}
+Index batch_rows(const Advance& request) { return request.dynamics.batching.rows; }
+Index batch_rows(const Optimize& request) { return request.ascent.batching.rows; }
+
 // With chains enough to fill the device, each gets one block. Otherwise the spare multiprocessors
 // share the rows.
-int plan_crew(const Job& job, Index chains, const Limits& limits) {
+int plan_crew(const Job& job, Index rows, Index chains, const Limits& limits) {
   if (!limits.cooperative) return 1;
-  const Index worthwhile =
-      job.data.rows / ceil_div(min_products_for_a_block, job.model.network.size);
-  const Index most = at_most(worthwhile, ceil_div(job.data.rows, panel_rows));
+  const Index worthwhile = rows / ceil_div(min_products_for_a_block, job.model.network.size);
+  const Index most = at_most(worthwhile, ceil_div(rows, panel_rows));
   return int(at_least(at_most(most, limits.multiprocessors / chains), Index{1}));
 }
 
@@ -101,8 +108,10 @@ void for_each_chain(const Job& job, const typename Operation<GpuPosterior>::Requ
   using Body = ChainBody<Operation<GpuPosterior>>;
   const Limits limits = current_limits();
   Body body{upload_model(job), job.data, request, job.cancel};
-  body.crew_size = plan_crew(job, request.count, limits);
-  body.tile = plan_tile(job.model.network, ceil_div(job.data.rows, body.crew_size), true, limits);
+  const Index batch = batch_rows(request),
+              rows = batch ? at_most(batch, job.data.rows) : job.data.rows;
+  body.crew_size = plan_crew(job, rows, request.count, limits);
+  body.tile = plan_tile(job, ceil_div(rows, body.crew_size), use_for(request), limits);
   body.shared_capacity = limits.shared_bytes;
   body.measure();
 

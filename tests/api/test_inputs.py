@@ -88,7 +88,7 @@ def test_a_prediction_keeps_the_rows_that_it_was_given():
         ({"X": WIDE[..., None]}, r"X must have shape \(rows, inputs\)"),
         ({"X": [[1, 2], [3]], "y": [1, 2]}, "X must have rows of one length"),
         ({"X": WIDE + 1j}, "X must hold real numbers"),
-        ({"X": sparse.csr_array(WIDE)}, "X is sparse"),
+        ({"y": sparse.csr_array(WIDE)}, "y is sparse"),
         ({"sample_weight": changed(np.ones(40), 9, -1)}, "sample_weight has -1.0 at row 9 "),
         ({"sample_weight": np.ones(4)}, r"sample_weight has shape \(4,\)"),
         ({"model": sl.MLP()}, "model must be something like sl.Model"),

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from saltus.backends.contract import Chains, Evaluation, Trace
+from saltus.backends.contract import Ascent, Chains, Draws, Evaluation, Readout, Trace
 from saltus.model.problem import prepare
 
 
 class Rig:
     """Some chains on a problem."""
 
-    def __init__(self, backend, model, X, y, chains=1, seed=0, sample_weight=None):
-        self.problem = prepare(model, X, y, sample_weight)
+    def __init__(self, backend, model, X, y, chains=1, seed=0, sample_weight=None, **options):
+        self.problem = prepare(model, X, y, sample_weight, **options)
         self.table, self.data = self.problem.table, self.problem.data
         self.engine = backend.engine(self.table)
         weights = np.random.default_rng(seed).standard_normal((chains, self.table.size)) / 2
@@ -41,3 +41,22 @@ class Rig:
         evaluation = Evaluation.at(weights, scales)
         self.engine.value_and_grad(self.data, evaluation)
         return evaluation
+
+    def ascent(self, rates, batching, log_sds=None):
+        count, size = self.chains.weights.shape
+        moments = np.zeros((count, 2 if log_sds is None else 4, size), np.float32)
+        rates = np.tile(rates, (count, 1))
+        return Ascent(
+            np.ones(size, np.float32), rates, batching, log_sds, moments, np.empty_like(rates)
+        )
+
+    def climb(self, *arguments):
+        ascent = self.ascent(*arguments)
+        self.engine.optimize(self.data, self.chains, ascent)
+        return ascent
+
+    def outputs(self):
+        draws = Draws(self.chains.weights, self.table.noise_scales(self.chains.scales))
+        out = np.empty((len(draws.weights), self.data.rows, self.table.widths[-1]), np.float32)
+        self.engine.forward(self.data, draws, Readout.OUTPUTS, out)
+        return out

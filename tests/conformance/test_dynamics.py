@@ -7,7 +7,7 @@ from scipy import stats
 import saltus as sl
 from saltus import likelihoods, priors
 from saltus.backends import Backend
-from saltus.backends.contract import Ascent, Dynamics
+from saltus.backends.contract import Dynamics
 from tests.cases import EXACT_SAMPLERS, LIKELIHOODS, PRIORS, Linear, sine, targets_for
 from tests.conformance.harness import Rig
 
@@ -194,13 +194,3 @@ def test_nuts_reports_its_depth_limit(backend):
     assert np.all(trace.statistic("n_steps") == 7)
     trace = rig.tune(0.5, 1).advance(Dynamics(max_tree_depth=8), 5)
     assert not trace.statistic("reached_max_treedepth").any()
-
-
-def test_optimize_finds_the_mode_and_survives_overflow(backend):
-    linear = Linear()
-    rig = Rig(backend, linear.model, linear.X, linear.y, chains=2)
-    rates = np.r_[1e30, np.geomspace(0.4, 1e-4, 1500)]
-    ascent = Ascent(np.ones(4, np.float32), rates, np.empty(2))
-    rig.engine.optimize(rig.data, rig.chains, ascent)
-    np.testing.assert_allclose(rig.chains.weights, [linear.mean] * 2, atol=2e-3)
-    assert ascent.log_density[0] == pytest.approx(ascent.log_density[1], abs=0.01)

@@ -9,7 +9,7 @@ import pytest
 import saltus as sl
 from saltus import likelihoods, priors
 from saltus.backends import Backend, choose
-from saltus.backends.contract import Ascent, Dynamics
+from saltus.backends.contract import Batching, Dynamics
 from saltus.model import devices
 from tests.cases import SMALL, sample, sine
 from tests.conformance.harness import Rig
@@ -42,8 +42,7 @@ def test_each_regime_repeats_itself_and_follows_the_twin(backend, regime, dynami
     for each in (backend, backend, Backend("numba", 1)):
         rig = Rig(each, model, *sine(rows), chains).bend_metric(5, 1e3).tune(0.02, 3, 1.0)
         rig.chains.weights /= 5
-        units = np.ones(rig.table.size, np.float32)
-        rig.engine.optimize(rig.data, rig.chains, Ascent(units, np.full(2, 1e-4), np.empty(chains)))
+        rig.climb(np.full(2, 1e-4), Batching())
         rig.engine.gibbs(rig.data, rig.chains)
         power = np.zeros_like(rig.chains.weights)
         trace = rig.advance(dynamics._replace(rescale_rate=1.0), 2, power=power)

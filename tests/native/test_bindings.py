@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 
 import saltus as sl
 from saltus import _cpu, priors
 from saltus.backends import choose
-from saltus.backends.contract import Ascent, Draws, Dynamics, Evaluation, Summary, Trace
+from saltus.backends.contract import Batching, Draws, Dynamics, Evaluation, Pullback, Summary, Trace
+from saltus.model.data import Data
+from saltus.model.problem import prepare
 from tests.cases import sine
 from tests.conformance.harness import Rig
 
@@ -25,15 +28,31 @@ def calls():
         gradients=np.empty((2, 2, size), np.float32), power=np.zeros((2, size), np.float32),
         gains=np.zeros((2, 1)),
     )  # fmt: skip
-    draws = Draws(chains.weights, np.ones((2, 1)))
+    draws = Draws(chains.weights, np.ones((2, 1)), chains.weights[0])
     summary = Summary(
         np.empty((3, 70, 1)), np.empty(70), np.empty((1, 70, 1)), np.array([[0.5, 0]])
     )
+    X, y = sine(70)
+    by_rows = prepare(MODEL, X, y, None, np.ones(70), by_rows=True).data
+    compressed = prepare(MODEL, sparse.csr_array(X * (X > 1)), y, None).data
     return rig, {
         "value_and_grad": [rig.data, Evaluation.at(chains.weights, chains.scales)],
         "advance": [rig.data, chains, Dynamics(), trace, 0, 2, 1],
         "gibbs": [rig.data, chains],
-        "optimize": [rig.data, chains, Ascent(np.ones(size, np.float32), np.ones(2), np.empty(2))],
+        "optimize": [
+            by_rows,
+            chains,
+            rig.ascent(np.ones(2), Batching(9, 4, 30, 0.5), chains.weights - 3),
+        ],
+        "pullback": [
+            Data(70, compressed.features),
+            Pullback(
+                chains.weights,
+                np.ones((2, 70, 1), np.float32),
+                chains.weights * 0,
+                *np.empty((2, 2, 70, rig.table.hidden_units), np.float32),
+            ),
+        ],
         "forward": [rig.data, draws, 3, np.empty((2, 70, 1), np.float32)],
         "summarize": [rig.data, draws, summary],
     }
@@ -97,6 +116,8 @@ def damage(record, data):
     value = getattr(record, name)
     whole = st.sampled_from([-(2**62), -2, -1, 0, 1, 2, 3, 7, 70, 2**31, 2**62])
     real = st.sampled_from([np.nan, np.inf, -np.inf, 0.0, -1.0, 1e-300, -1e30])
+    if fields(value) and data.draw(st.booleans()):
+        return with_field(record, name, damage(value, data))
     if not isinstance(value, np.ndarray):
         return with_field(record, name, data.draw(whole | real | st.none()))
     if data.draw(st.booleans()):

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from saltus.model.data import Data
 from saltus.model.likelihoods import Observation
-from saltus.model.problem import Data
 from saltus.model.table import Table
 
 # The last axis of `Trace.statistics`, by ArviZ's names.
@@ -27,6 +27,7 @@ STATISTICS = (
     "reached_max_treedepth",
 )
 NO_STEP_LIMIT = 1e20
+LOT_RANGE = 1 << 16  # a dropout rate is rounded to a whole number of parts of this
 
 
 @dataclass
@@ -36,6 +37,7 @@ class Chains:
     seed: int
     identity: np.ndarray  # uint32, the chain's number in the whole run
     events: np.ndarray  # uint64, random events consumed so far
+    rows_read: np.ndarray  # uint64, by minibatches so far
     weights: np.ndarray  # float32 [size]
     velocity: np.ndarray  # float32 [size]
     scales: np.ndarray  # [scale]
@@ -56,6 +58,7 @@ class Chains:
             seed=seed,
             identity=np.arange(count, dtype=np.uint32),
             events=np.zeros(count, dtype=np.uint64),
+            rows_read=np.zeros(count, dtype=np.uint64),
             weights=np.array(weights, dtype=np.float32, order="C"),
             velocity=np.zeros((count, size), dtype=np.float32),
             scales=np.array(scales, dtype=np.float64, order="C"),
@@ -69,6 +72,15 @@ class Chains:
         )
 
 
+class Batching(NamedTuple):
+    """How each step chooses its rows and units. cpp/core/minibatch.hpp describes the shuffle."""
+
+    rows: int = 0  # 0 for all of them
+    block_rows: int = 1
+    window_rows: int = 2**62
+    dropout: float = 0.0
+
+
 class Dynamics(NamedTuple):
     """Which sampler ``advance`` runs."""
 
@@ -80,8 +92,12 @@ class Dynamics(NamedTuple):
     # Joint moves of a scale and its weights, for each of a chain's `steps`, up to one a
     # transition. Each costs a gradient.
     rescale_rate: float = 1 / 16
-    # Of step size control: the acceptance rate or, if unadjusted, energy variance per weight.
+    # Of step size control: the acceptance rate; or, for each weight, the variance of a step's
+    # energy error if unadjusted, and the excess temperature with minibatches.
     target: float = 0.8
+    batching: Batching = Batching()  # Langevin dynamics if it has rows
+    momentum: float = 0.0  # the share of the velocity that a Langevin step keeps
+    peak: float = 1.0  # the multiple of the step size that a Langevin transition starts at
 
 
 class Trace(NamedTuple):
@@ -123,16 +139,35 @@ class Evaluation(NamedTuple):
 
 
 class Ascent(NamedTuple):
-    """A schedule for ``optimize``, and its result."""
+    """A schedule for ``optimize``, and the state that it carries from call to call."""
 
     units: np.ndarray  # float32 [size], in which the rates are measured
-    rates: np.ndarray  # one a step
-    log_density: np.ndarray  # [chain], up to a constant, where it ends
+    rates: np.ndarray  # [chain, step]
+    batching: Batching
+    log_sds: np.ndarray | None  # float32 [chain, size], of a Gaussian around the weights
+    moments: np.ndarray  # float32 [chain, 2, size], or [chain, 4, size] with `log_sds`
+    # [chain, step]: an estimate, before each step, of the log density of the targets and the
+    # weights given the scales; or of the Gaussian's evidence lower bound.
+    objective: np.ndarray
 
 
 class Draws(NamedTuple):
     weights: np.ndarray  # float32 [draw, size]
     noise: np.ndarray  # [draw, target], floors included
+    center: np.ndarray | None = None  # float32 [size], about which the network is linearised
+
+    def some(self, chosen: np.ndarray | slice) -> "Draws":
+        return Draws(self.weights[chosen], self.noise[chosen], self.center)
+
+
+class Pullback(NamedTuple):
+    """The arguments of ``pullback``, and the results that are wanted. All are float32."""
+
+    weights: np.ndarray  # [draw, size]
+    cotangents: np.ndarray  # [draw, row, output]
+    gradient: np.ndarray | None = None  # [draw, size], summed over the rows
+    values: np.ndarray | None = None  # [draw, row, hidden unit]
+    deltas: np.ndarray | None = None  # [draw, row, hidden unit], the gradient in each unit's sum
 
 
 class Readout(IntEnum):
@@ -196,6 +231,9 @@ class Engine(Protocol):
 
     def optimize(self, data: Data, chains: Chains, ascent: Ascent, /) -> None:
         """Adam steps on the weights, with the scales held fixed."""
+
+    def pullback(self, data: Data, pullback: Pullback, /) -> None:
+        """The backward pass from a given gradient in the outputs."""
 
     def forward(self, data: Data, draws: Draws, readout: Readout, out: np.ndarray, /) -> None:
         """Every draw over every row, into float32 ``out[draw, row, column]``."""

@@ -19,20 +19,21 @@ from saltus.backends.contract import (
     Draws,
     Dynamics,
     Evaluation,
+    Pullback,
     Readout,
     Summary,
     Trace,
 )
 from saltus.model import devices
 from saltus.model.arrays import panel_runs
-from saltus.model.problem import Data
+from saltus.model.data import Data, Sparse, Strided
 from saltus.model.table import Table
 
 # The most that one launch's draws, or one piece of a prediction, may take on the device.
 BUFFER_BYTES = 1 << 28
 _MIN_CAPABILITY = 75
-_CHANGING = ("events", "weights", "velocity", "scales", "step_size")
-_Record = TypeVar("_Record", Chains, Data, Draws, Evaluation, Ascent, Summary, Trace)
+_CHANGING = ("events", "rows_read", "weights", "velocity", "scales", "step_size")
+_Record = TypeVar("_Record", bound=Any)
 
 
 def check_usable() -> None:
@@ -110,10 +111,10 @@ class CudaEngine:
 
     def _upload(self, record: _Record) -> _Record:
         fields = vars(record) if isinstance(record, Chains) else record._asdict()
-        moved = {
-            k: self._cupy.asarray(v, order="C")
+        moved: dict[str, Any] = {
+            k: self._cupy.asarray(v, order="C") if isinstance(v, np.ndarray) else self._upload(v)
             for k, v in fields.items()
-            if isinstance(v, np.ndarray)
+            if isinstance(v, np.ndarray | Sparse | Strided)
         }
         if isinstance(record, Chains):
             return dataclasses.replace(record, **moved)
@@ -182,8 +183,15 @@ class CudaEngine:
             remote, schedule = self._upload(chains), self._upload(ascent)
             with self._launching() as kernels:
                 kernels.optimize(self._data(data), remote, schedule)
-            self._download(remote, chains, ("weights",))
-            self._download(schedule, ascent, ("log_density",))
+            self._download(remote, chains, _CHANGING)
+            self._download(schedule, ascent, ("log_sds", "moments", "objective"))
+
+    def pullback(self, data: Data, pullback: Pullback) -> None:
+        with self._device, self._stream:
+            remote = self._upload(pullback)
+            with self._launching() as kernels:
+                kernels.pullback(self._data(data), remote)
+            self._download(remote, pullback, Pullback._fields[2:])
 
     def _read(self, data: Data, draws: Draws, readout: Readout) -> Any:
         """``forward`` into device memory, with as many draws there at a time as fit the buffer."""
@@ -191,7 +199,7 @@ class CudaEngine:
         values = self._cupy.empty((count, data.rows, readout.columns(self._table)), np.float32)
         most = max(BUFFER_BYTES // (4 * self._table.size), 1)
         for start in range(0, count, most):
-            some = self._upload(Draws(*(array[start : start + most] for array in draws)))
+            some = self._upload(draws.some(slice(start, start + most)))
             with self._launching() as kernels:
                 kernels.forward(self._data(data), some, readout, values[start : start + most])
             del some

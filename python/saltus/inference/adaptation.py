@@ -1,5 +1,6 @@
-"""Estimates the metric and the trajectory length from one window of warm-up."""
+"""Warm-up's windows, and the metric, trajectory length and step size that they give."""
 
+import itertools
 import math
 
 import numpy as np
@@ -15,6 +16,8 @@ _OWN_CURVATURE_POWER = 0.3
 _LEAST_CURVATURE = 0.03  # of the group's: a dead unit may come back to life
 _DRAWS_FOR_LENGTH = 16
 _MIN_DRAWS = 4
+_MAX_WINDOWS = 8
+_DRAWS_FOR_SETTLING = 8
 
 _MAX_WEIGHTS_FOR_DIRECTIONS, _MAX_DRAWS_FOR_DIRECTIONS = 4096, 320
 _MAX_RANK = 256
@@ -35,13 +38,42 @@ def draws_for_directions(table: Table) -> int:
     return min(3 * table.size + 64, _MAX_DRAWS_FOR_DIRECTIONS)
 
 
-def window_trace(table: Table, chains: Chains, sweeps: int) -> tuple[Trace, int]:
-    """A trace for about this many sweeps, and its thinning."""
-    for_directions = draws_for_directions(table)
-    thin = math.ceil(sweeps / (for_directions or _DRAWS_FOR_LENGTH))
-    trace = Trace.empty(chains, round(sweeps / thin))
-    gradients = np.empty_like(trace.weights) if for_directions else None
-    return trace._replace(power=np.zeros_like(chains.weights), gradients=gradients), thin
+def guess_metric(chains: Chains, guesses: Guesses) -> None:
+    chains.curvature = np.tile(guesses.curvature.astype(np.float32), (len(chains.weights), 1))
+
+
+def windows(total: int, shortest: int) -> list[range]:
+    """Later windows are longer, since their estimates count for more."""
+    count = min(max(total // shortest, 1), _MAX_WINDOWS)
+    edges = np.unique(np.round(total * np.linspace(0, 1, count + 1) ** 1.5).astype(int))
+    return [range(*pair) for pair in itertools.pairwise(edges.tolist())]
+
+
+def window_thinning(table: Table, sweeps: int) -> int:
+    return math.ceil(sweeps / (draws_for_directions(table) or _DRAWS_FOR_LENGTH))
+
+
+def window_trace(table: Table, chains: Chains, draws: int) -> Trace:
+    trace = Trace.empty(chains, draws)
+    gradients = np.empty_like(trace.weights) if draws_for_directions(table) else None
+    return trace._replace(power=np.zeros_like(chains.weights), gradients=gradients)
+
+
+def settling_gains(count: int) -> np.ndarray:
+    """For Robbins-Monro control of the log step size."""
+    return 2 / (np.arange(count) + 6) ** 0.7
+
+
+def in_draws(gains: np.ndarray) -> np.ndarray:
+    """[draw, thin], with the few that are left over dropped."""
+    draws = min(len(gains), _DRAWS_FOR_SETTLING)
+    return gains[: len(gains) // draws * draws].reshape(draws, -1)
+
+
+def settle(chains: Chains, trace: Trace, pooled: bool) -> None:
+    """Sets the step size to its geometric mean over the trace."""
+    log_step_size = np.log(trace.statistic("step_size")).mean(axis=1)
+    chains.step_size[:] = np.exp(np.median(log_step_size) if pooled else log_step_size)
 
 
 def _smoothed(table: Table, measured: np.ndarray, guess: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def require_memory(problem: Problem, backend: Backend, chains: int, draws: int) 
         from saltus.backends.cuda import device_memory
 
         # Draws stream off the device, so their number does not count.
-        needed = problem.data.features.nbytes + a_draw + workspace
+        needed = problem.data.nbytes + a_draw + workspace
         needed += 4 * chains * (_PER_GPU_CHAIN + draws_for_directions(table)) * size
         _refuse(needed, device_memory(), "GPU memory", f"{problem.data.rows:,} rows and {what}")
         workspace = 0

@@ -67,5 +67,7 @@ def sample_prior(
     seconds = time.perf_counter() - start
     method = "Direct sampling of the prior"
     return Posterior(
-        Record(problem, chosen, weights[None], scales[None], {}, method, True, seconds)
+        Record(
+            problem, chosen, weights[None], scales[None], {}, method, True, seconds, "distribution"
+        )
     )

@@ -2,7 +2,8 @@
 
 import time
 import warnings
-from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,11 +11,12 @@ from numpy.typing import ArrayLike
 from saltus import backends
 from saltus.backends.contract import STATISTICS, Dynamics, Trace
 from saltus.inference.memory import require_memory
-from saltus.inference.runner import Runner
-from saltus.inference.samplers import MAMS, Sampler
-from saltus.inference.start import guess, start_chains
+from saltus.inference.runner import Runner, State
+from saltus.inference.samplers import MAMS, Langevin, Sampler
+from saltus.inference.start import Init, guess, start_chains
 from saltus.inference.supervise import Status, supervise
-from saltus.inference.warmup import warm_up
+from saltus.inference.warmup import Warmup
+from saltus.inference.warmup_minibatch import MinibatchWarmup
 from saltus.model import arguments
 from saltus.model.model import Model
 from saltus.model.problem import prepare
@@ -46,7 +48,7 @@ def _statistics(trace: Trace, dynamics: Dynamics) -> dict[str, np.ndarray]:
 
 def sample(
     model: Model,
-    X: ArrayLike,
+    X: Any,
     y: ArrayLike,
     sampler: Sampler | None = None,
     *,
@@ -55,7 +57,8 @@ def sample(
     draws: int = 500,
     thin: int = 1,
     sample_weight: ArrayLike | None = None,
-    init: Posterior | Mapping[str, ArrayLike] | ArrayLike | None = None,
+    y_error: ArrayLike | None = None,
+    init: Init = None,
     superchains: int | None = None,
     seed: int | None = 0,
     backend: str = "auto",
@@ -65,14 +68,16 @@ def sample(
     """Samples the posterior of ``model``. It warns if the predictions cannot be trusted.
 
     Args:
-        X: Inputs, [rows, inputs]. One axis means one input.
+        X: Inputs, [rows, inputs]. One axis means one input. It may be sparse, or a memory map.
         y: Targets, [rows] or [rows, targets].
-        sampler: ``MAMS()``, the default, ``HMC()``, ``NUTS()`` or ``MCLMC()``.
+        sampler: ``MAMS()``, the default, ``HMC()``, ``NUTS()``, ``MCLMC()`` or, on minibatches,
+            ``SGHMC()`` and ``SGLD()``.
         chains: How many independent chains to run.
         warmup: Transitions in which each chain finds the posterior and tunes itself.
         draws: Transitions after warm-up, in each chain.
         thin: Every ``thin``-th of those is kept, which makes ``draws // thin`` a chain.
         sample_weight: How many times each row counts.
+        y_error: The sd of each target's known measurement error. It adds to the model's noise.
         init: Where to start: an earlier posterior; weights by group, in the data's units; or
             ``theta`` as ``Model.bind`` takes it. Each may be one point, or one for each chain.
         superchains: For many short chains: splits them into this many groups, each with one start,
@@ -94,26 +99,40 @@ def sample(
     ):
         raise ValueError(f"superchains must divide chains={chains}, but is {superchains}.")
     chosen = backends.choose(backend, threads)
-    problem = prepare(model, chosen.place(X), y, sample_weight)
+    problem = prepare(
+        model, chosen.place(X), y, sample_weight, y_error, isinstance(sampler, Langevin)
+    )
     require_memory(problem, chosen, chains, draws // thin)
     if sample_weight is not None and not np.any(sample_weight):
         warnings.warn("Every sample_weight is zero, so this samples the prior.", stacklevel=2)
 
-    guesses = guess(problem)
+    temperature = getattr(sampler, "temperature", 1.0)
+    tempered = replace(problem, data=problem.data.weighted(1 / temperature))
+    guesses = guess(tempered)
     status = Status(total=warmup + draws)
-    state = start_chains(problem, guesses, init, chains, superchains or chains, seed)
-    runner = Runner(
-        problem, chosen.engine(problem.table, status.cancel), chosen.cores, state, status
+    state = State.of(start_chains(problem, guesses, init, chains, superchains or chains, seed))
+    engine = chosen.engine(problem.table, status.cancel)
+    runner = Runner(tempered, engine, chosen.cores, state, status)
+    plan = (
+        MinibatchWarmup(runner, sampler, guesses, warmup)
+        if isinstance(sampler, Langevin)
+        else Warmup(runner, sampler, guesses, warmup)
     )
-    trace = Trace.empty(state, draws // thin)
 
-    def job() -> None:
-        dynamics = warm_up(runner, sampler, guesses, warmup, cold=init is None)
+    def job() -> Trace:
+        for stage in plan.stages(cold=init is None):
+            stage()
         status.phase = "Sampling"
-        runner.advance(dynamics, trace, thin, progress=draws)
+        state.open(Trace.empty(state.chains, draws // thin))
+        runner.advance(plan.dynamics, thin, progress=draws)
+        return state.close()
 
-    supervise(job, status, progress)
-    stats = _statistics(trace, sampler.dynamics())
+    trace = supervise(job, status, progress)
+    stats = _statistics(trace, plan.dynamics)
+    stats["step_size"] = sampler.step_size_of(stats["step_size"])
+    info = {}
+    if isinstance(sampler, Langevin):
+        info = {"temperature": float(temperature), "batch_size": plan.dynamics.batching.rows}
     if not np.isfinite(stats["lp"]).all():
         raise FloatingPointError(
             "The log density is not finite where a chain is, so it cannot move. "
@@ -129,7 +148,8 @@ def sample(
         method,
         sampler.exact,
         seconds,
-        superchains,
+        superchains=superchains,
+        info=info,
     )
     if problems := quick_problems(record):
         message = " ".join(["These predictions cannot be trusted yet.", *problems])

@@ -6,8 +6,11 @@ Each chain adapts alone, unless ``pooled=True`` makes all share one tuning, whic
 short chains.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import ClassVar
+
+import numpy as np
 
 from saltus.backends.contract import Dynamics
 from saltus.model import arguments
@@ -37,7 +40,16 @@ class Sampler:
             arguments.fraction("target_accept", getattr(self, "target_accept", None))
 
     def dynamics(self) -> Dynamics:
+        """On all rows."""
         raise NotImplementedError
+
+    def time_of(self, step_size: float) -> float:
+        """The integrator's step, from the one that users give."""
+        return step_size
+
+    def step_size_of(self, time: np.ndarray) -> np.ndarray:
+        """The inverse of ``time_of``."""
+        return time
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,3 +138,56 @@ class MCLMC(Sampler):
 
     def dynamics(self) -> Dynamics:
         return Dynamics(isokinetic=True, adjusted=False, target=float(self.energy_variance))
+
+
+@dataclass(frozen=True)
+class Langevin(Sampler):
+    """Langevin dynamics on minibatches. With no accept step, they have a bias.
+
+    Args:
+        batch_size: Rows in a step.
+        steps: Steps from one draw, and one Gibbs sweep, to the next. By default they make an epoch,
+            and more on small data. Each transition ends with a forward pass over all rows.
+        tolerance: Bounds the heat that the minibatches' noise adds: 0.1 keeps the mean excess
+            temperature under 3%. Warm-up chooses the step size by it, so a larger one explores
+            faster, with more bias.
+        cyclical: Whether each transition starts with long steps, and shortens them before its
+            draw. By default it then takes ten epochs.
+        temperature: The likelihood is raised to the power ``1 / temperature``.
+    """
+
+    batch_size: int | None = None
+    steps: int | None = field(default=None, kw_only=True)
+    tolerance: float = field(default=0.1, kw_only=True)
+    cyclical: bool = field(default=False, kw_only=True)
+    temperature: float = field(default=1.0, kw_only=True)
+    exact = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch_size is not None:
+            arguments.whole("batch_size", self.batch_size, 1)
+        arguments.positive("tolerance", self.tolerance, 1e-6, 100)
+        arguments.flag("cyclical", self.cyclical)
+        arguments.positive("temperature", self.temperature, 1e-6, 1e6)
+
+
+@dataclass(frozen=True)
+class SGHMC(Langevin):
+    """Stochastic-gradient Hamiltonian Monte Carlo. Its ``step_size`` is a leapfrog step's."""
+
+    persistent = True
+
+
+@dataclass(frozen=True)
+class SGLD(Langevin):
+    """Stochastic-gradient Langevin dynamics.
+
+    A step adds ``step_size`` times the gradient, and noise that builds up at twice that variance.
+    """
+
+    def time_of(self, step_size: float) -> float:
+        return math.sqrt(2 * step_size)
+
+    def step_size_of(self, time: np.ndarray) -> np.ndarray:
+        return time**2 / 2

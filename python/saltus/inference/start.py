@@ -1,9 +1,10 @@
 """Where chains start, and the first guesses that warm-up improves on."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from saltus.backends.contract import Chains
 from saltus.model import arguments, arrays
@@ -13,7 +14,11 @@ from saltus.model.units import from_data_units
 from saltus.posterior.posterior import Posterior
 from saltus.posterior.record import evenly_spaced
 
+Init: TypeAlias = Posterior | Mapping[str, ArrayLike] | ArrayLike | None
+
 _ROWS_FOR_SIZES = 1024
+# An input that is nearly always zero counts as large, so that it does not start with huge weights.
+_MOST_SIZES = 3  # in an input's largest value
 _FIRST_NOISE = 0.05  # of the targets' size
 
 
@@ -25,28 +30,26 @@ class Guesses(NamedTuple):
     scales: np.ndarray
 
 
-def _root_mean_square(values: np.ndarray) -> np.ndarray:
-    """Of each column; 1 for a column of zeros."""
-    size = np.sqrt(np.einsum("rc,rc->c", values, values, dtype=np.float64) / len(values))
+def _size(mean: np.ndarray, variance: np.ndarray, least: np.ndarray | float) -> np.ndarray:
+    """The root mean square; 1 for a column of zeros."""
+    size = np.maximum(np.sqrt(mean**2 + variance), least)
     return np.where(size > 0, size, 1.0)
 
 
 def guess(problem: Problem) -> Guesses:
     table, data, layout = problem.table, problem.data, problem.layout
-    assert data.tallies is not None
     input_size, target_size = np.ones(table.widths[0]), np.ones(len(table.floors))
     if not problem.model.standardize:
-        input_size = _root_mean_square(
-            data.some_rows(evenly_spaced(data.rows, _ROWS_FOR_SIZES)).inputs()
-        )
+        some = data.some_rows(evenly_spaced(data.rows, _ROWS_FOR_SIZES))
+        input_size = _size(*some.input_moments(), data.input_reach() / _MOST_SIZES)
         if problem.model.likelihood.takes == "numbers":
-            target_size = _root_mean_square(data.targets_and_weights()[0])
+            y = some.targets_and_weights()[0].astype(np.float64)
+            target_size = _size(y.mean(axis=0), y.var(axis=0), 0.0)
     output_size = np.ones(table.widths[-1])
     output_size[: len(target_size)] = target_size
 
     units, curvature = np.empty((2, table.size))
     scales = table.typical_scales()
-    total_weight = data.tallies[:, 2].sum() / len(table.floors)
     last = len(table.widths) - 2
     for name, block in layout.weights.items():
         layer, fan_in = int(name[1:]), block.shape[0] if name[0] == "w" else 1
@@ -54,7 +57,7 @@ def guess(problem: Problem) -> Guesses:
         result = output_size if layer == last else 1.0
         block.of(units)[...] = result / source / np.sqrt(fan_in)
         sensitivity = 1.0 if layer == last else np.mean(target_size**2) / block.shape[-1]
-        block.of(curvature)[...] = total_weight * source**2 * sensitivity
+        block.of(curvature)[...] = data.total_weight * source**2 * sensitivity
         # A learned scale starts where the layer is alive, wherever its hyperprior's middle is.
         if table.learned[scale := layout.scales[name].start]:
             scales[scale] = np.sqrt(np.mean(block.of(units) ** 2))
@@ -104,7 +107,7 @@ def _from_posterior(problem: Problem, init: Posterior, scales: np.ndarray) -> np
             continue
         unit = problem.targets.scaling.spread if block.start == problem.table.noise else 1.0
         scales[:, block.span] = values[source, draw].reshape(len(scales), -1) / unit
-    return _from_groups(problem, {k: w[source, draw] for k, w in init.weights.items()}, len(scales))
+    return _from_groups(problem, init._starts(source, draw), len(scales))
 
 
 def _from_theta(problem: Problem, init: Any, scales: np.ndarray) -> np.ndarray:
@@ -119,7 +122,7 @@ def _from_theta(problem: Problem, init: Any, scales: np.ndarray) -> np.ndarray:
 
 
 def start_chains(
-    problem: Problem, guesses: Guesses, init: Any, chains: int, count: int, seed: int
+    problem: Problem, guesses: Guesses, init: Init, chains: int, count: int, seed: int
 ) -> Chains:
     """Chains at ``count`` different starts, with neighbours sharing one."""
     table = problem.table

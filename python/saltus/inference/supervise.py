@@ -4,9 +4,11 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 import numpy as np
 
+_Result = TypeVar("_Result")
 _POLL_SECONDS = 0.1
 # Kernels stop within a step. Only Numba's compiler takes longer, and it can be left to finish.
 _PATIENCE_SECONDS = 0.7
@@ -58,14 +60,15 @@ def _progress_bar(status: Status) -> Iterator[Callable[[], None]]:
         )
 
 
-def supervise(job: Callable[[], None], status: Status, progress: bool) -> None:
-    """Returns when ``job`` has, and raises what it raised."""
+def supervise(job: Callable[[], _Result], status: Status, progress: bool) -> _Result:
+    """Returns what ``job`` does, or raises what it raised."""
+    results: list[_Result] = []
     errors: list[BaseException] = []
     finished = threading.Event()
 
     def run() -> None:
         try:
-            job()
+            results.append(job())
             status.done = status.total
         except BaseException as error:
             errors.append(error)
@@ -84,3 +87,4 @@ def supervise(job: Callable[[], None], status: Status, progress: bool) -> None:
             worker.join(_PATIENCE_SECONDS)
     if errors:
         raise errors.pop()
+    return results.pop()

@@ -26,11 +26,12 @@ class Target:
         X: ArrayLike,
         y: ArrayLike,
         sample_weight: ArrayLike | None,
+        y_error: ArrayLike | None,
         backend: str,
         threads: int | None,
     ) -> None:
         self._backend = backends.choose(backend, threads)
-        self._problem = prepare(model, self._backend.place(X), y, sample_weight)
+        self._problem = prepare(model, self._backend.place(X), y, sample_weight, y_error)
         table = self._problem.table
         require_memory(self._problem, self._backend, chains=1, draws=0)
         self._engine = self._backend.engine(table)

@@ -1,5 +1,6 @@
 """Reads users' arrays, and says exactly where a bad one is bad."""
 
+import mmap
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,9 +28,16 @@ def chunks(values: np.ndarray, rows: int | None = None) -> Iterator[slice]:
     return panel_runs(rows, elements // max(values[:1].size, 1))
 
 
+def is_mapped(values: Any) -> bool:
+    """Whether an array is a view of a file."""
+    while isinstance(values, np.ndarray):
+        values = values.base
+    return isinstance(values, mmap.mmap)
+
+
 def as_array(name: str, values: Any) -> np.ndarray:
     if hasattr(values, "tocsr"):
-        raise TypeError(f"{name} is sparse. Pass {name}.toarray().")
+        raise TypeError(f"{name} is sparse, which only X may be. Pass {name}.toarray().")
     if isinstance(values, np.ma.MaskedArray):
         refuse(name, values.data, np.ma.getmaskarray(values), "is masked")
     try:

@@ -19,6 +19,7 @@ class Observation(IntEnum):
     CATEGORICAL = 4
     POISSON = 5
     NEGATIVE_BINOMIAL = 6
+    MEASURED = 7  # a Gaussian, on rows with known errors
 
 
 class Likelihood:
@@ -39,6 +40,23 @@ class Likelihood:
         from scipy import stats
 
         return stats.norm(mean, np.sqrt(variance))
+
+    def information(
+        self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray
+    ) -> np.ndarray:
+        """The Fisher information in each of ``outputs[row, output]``, given the squared scale."""
+        return np.broadcast_to(1 / variance, outputs.shape)
+
+    def information_root(
+        self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray, vectors: np.ndarray
+    ) -> np.ndarray:
+        """A square root of each row's information matrix, times ``vectors[..., row, output]``."""
+        return np.sqrt(self.information(outputs, variance, shifts)) * vectors
+
+
+def _exp(x: np.ndarray) -> np.ndarray:
+    """Within the range that the kernels keep to."""
+    return np.exp(x.clip(-87, 87))
 
 
 @dataclass(frozen=True)
@@ -65,6 +83,12 @@ class Heteroscedastic(Likelihood):
     takes = "numbers"
     is_normal = True
 
+    def information(
+        self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray
+    ) -> np.ndarray:
+        learned = _exp(2 * outputs[:, len(shifts) :])
+        return np.c_[1 / (learned + variance), 2 * (learned / (learned + variance)) ** 2]
+
 
 @dataclass(frozen=True)
 class StudentT(Likelihood):
@@ -85,6 +109,11 @@ class StudentT(Likelihood):
 
         return stats.t(self.df, mean, scale)
 
+    def information(
+        self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray
+    ) -> np.ndarray:
+        return (self.df + 1) / (self.df + 3) * super().information(outputs, variance, shifts)
+
 
 @dataclass(frozen=True)
 class Bernoulli(Likelihood):
@@ -93,6 +122,11 @@ class Bernoulli(Likelihood):
     observation = Observation.BERNOULLI
     takes = "labels"
 
+    def information(
+        self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray
+    ) -> np.ndarray:
+        return 1 / (2 + _exp(outputs) + _exp(-outputs))
+
 
 @dataclass(frozen=True)
 class Categorical(Likelihood):
@@ -100,6 +134,14 @@ class Categorical(Likelihood):
 
     observation = Observation.CATEGORICAL
     takes = "labels"
+
+    def information_root(
+        self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray, vectors: np.ndarray
+    ) -> np.ndarray:
+        odds = _exp(outputs - outputs.max(axis=1, keepdims=True))
+        proba = odds / odds.sum(axis=1, keepdims=True)
+        scaled = np.sqrt(proba) * vectors
+        return scaled - proba * scaled.sum(axis=-1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -113,6 +155,11 @@ class Poisson(Likelihood):
         from scipy import stats
 
         return stats.poisson(mean)
+
+    def information(
+        self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray
+    ) -> np.ndarray:
+        return _exp(outputs + shifts)
 
 
 @dataclass(frozen=True)
@@ -132,3 +179,8 @@ class NegativeBinomial(Likelihood):
         from scipy import stats
 
         return stats.nbinom(scale**-2, 1 / (1 + mean * scale**2))
+
+    def information(
+        self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray
+    ) -> np.ndarray:
+        return 1 / (_exp(-outputs - shifts) + variance)

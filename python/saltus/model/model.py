@@ -66,6 +66,7 @@ class Model:
         y: ArrayLike,
         *,
         sample_weight: ArrayLike | None = None,
+        y_error: ArrayLike | None = None,
         backend: str = "auto",
         threads: int | None = None,
     ) -> "Target":
@@ -73,7 +74,7 @@ class Model:
         # The one import against the grain: users look for this on the model.
         from saltus.inference.target import Target
 
-        return Target(self, X, y, sample_weight, backend, threads)
+        return Target(self, X, y, sample_weight, y_error, backend, threads)
 
 
 def _check_prior(name: str, prior: object) -> None:

@@ -1,54 +1,21 @@
 """A model joined to data: everything that inference and prediction start from."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saltus.model import arguments, arrays, devices
+from saltus.model import arguments, arrays, devices, sparse
 from saltus.model.arrays import PANEL_ROWS
+from saltus.model.data import ELEMENTS, Data, Sparse, Strided
 from saltus.model.model import Model
 from saltus.model.scaling import Scaling
 from saltus.model.table import Layout, Table, lower
-from saltus.model.targets import TargetCoding, fit_targets
+from saltus.model.targets import TargetCoding, distinct, fit_targets
 
-
-class Data(NamedTuple):
-    """Standardised rows. It mirrors ``Data`` in cpp/core/records.hpp."""
-
-    rows: int
-    features: np.ndarray  # [panel, inputs + 1, PANEL_ROWS]; the last column is ones
-    targets: np.ndarray | None = None  # [panel, targets + 1, PANEL_ROWS]; the last is the weight
-    tallies: np.ndarray | None = None  # [tally, 3]: target, value, total weight
-
-    def part(self, rows: slice) -> "Data":
-        """A view of some rows, for prediction. They must start at a panel's start."""
-        panels = slice(rows.start // PANEL_ROWS, -(-rows.stop // PANEL_ROWS))
-        targets = None if self.targets is None else self.targets[panels]
-        return Data(rows.stop - rows.start, self.features[panels], targets, self.tallies)
-
-    def some_rows(self, index: np.ndarray) -> "Data":
-        """A copy of the inputs of any rows."""
-        padded = np.resize(index, (-(-len(index) // PANEL_ROWS), PANEL_ROWS))
-        xp = devices.namespace(self.features)
-        panel, lane = map(xp.asarray, np.divmod(padded, PANEL_ROWS))
-        gathered = self.features[panel, :, lane]
-        return Data(len(index), xp.ascontiguousarray(gathered.transpose(0, 2, 1)))
-
-    def inputs(self) -> np.ndarray:
-        """[row, input]."""
-        return _unpanel(devices.to_host(self.features), self.rows)[:, :-1]
-
-    def targets_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
-        """[row, target] and [row]."""
-        assert self.targets is not None
-        columns = _unpanel(self.targets, self.rows)
-        return columns[:, :-1], columns[:, -1]
-
-
-def _unpanel(panels: np.ndarray, rows: int) -> np.ndarray:
-    return panels.transpose(0, 2, 1).reshape(-1, panels.shape[1])[:rows]
+# A memory map of more than this is never copied.
+_COPIED_BYTES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -69,19 +36,84 @@ class Problem:
             if missing:
                 raise ValueError(f"X lacks the column(s) {missing} that the model was fitted on.")
             X = X[list(self.columns)]
-        values = arrays.read_inputs(X)
+        values = _read_inputs(X)
         if values.shape[1] != self.table.widths[0]:
-            shape = X.shape if devices.is_on_gpu(X) else np.shape(X)
+            shape = X.shape if hasattr(X, "shape") else np.shape(X)
             raise ValueError(
                 f"X has shape {shape}, but the model needs (rows, {self.table.widths[0]})."
             )
-        return Data(len(values), self.inputs.panels("X", values))
+        return Data(values.shape[0], _features(values, self.inputs, None, by_rows=False))
 
-    def with_targets(self, data: Data, y: ArrayLike) -> Data:
+    def with_targets(self, data: Data, y: ArrayLike, y_error: ArrayLike | None = None) -> Data:
         shape = (data.rows, int(self.table.widths[0]))
         values = self.targets.encode(arrays.read_column("y", y, shape))
         panels = self.targets.scaling.panels("y", values)
-        return data._replace(targets=panels, tallies=np.empty((0, 3)))
+        errors = _error_panels(self.targets, y_error, shape, None)
+        return data._replace(targets=panels, tallies=np.empty((0, 3)), errors=errors)
+
+    def subsample(self, most: int) -> Data:
+        """At most this many of the training rows, always the same, weighted to stand for all."""
+        data = self.data
+        if data.rows <= most:
+            return data
+        some = data.some_rows(np.sort(np.random.default_rng(0).choice(data.rows, most, False)))
+        some = some._replace(
+            tallies=_tallies(self.model.likelihood.takes, *some.targets_and_weights())
+        )
+        return some.weighted(data.total_weight / (some.total_weight or 1))
+
+
+def _read_inputs(X: Any) -> Any:
+    return sparse.read(X) if sparse.is_sparse(X) else arrays.read_inputs(X)
+
+
+def _stays_on_disk(values: Any, by_rows: bool) -> bool:
+    return arrays.is_mapped(values) and (
+        values.nbytes > _COPIED_BYTES
+        or (by_rows and values.dtype in ELEMENTS and values.flags.aligned)
+    )
+
+
+def _features(
+    values: Any, scaling: Scaling, kept: np.ndarray | None, by_rows: bool
+) -> np.ndarray | Strided | Sparse:
+    if sparse.is_sparse(values):
+        return sparse.features(values, scaling, kept)
+    if _stays_on_disk(values, by_rows):
+        if values.dtype not in ELEMENTS or not values.flags.aligned:
+            raise TypeError(
+                f"X is a memory map of {values.dtype}, too large to convert. Store it aligned, as "
+                f"one of {', '.join(map(str, ELEMENTS))}."
+            )
+        scaling.check_reach("X", values, None)
+    elif by_rows:
+        scaling.check_reach("X", values, kept)
+        element = values.dtype if values.dtype in ELEMENTS else np.float64
+        rows = slice(None) if kept is None else devices.namespace(values).asarray(kept)
+        values = values[rows].astype(element, order="C", copy=kept is None)
+    else:
+        return scaling.panels("X", values, kept)
+    return Strided(values, scaling.center, scaling.inverse_spread)
+
+
+def _error_panels(
+    coding: TargetCoding, y_error: ArrayLike | None, shape: tuple[int, ...], kept: np.ndarray | None
+) -> np.ndarray | None:
+    """The known variances, in standardised units."""
+    if y_error is None:
+        return None
+    if coding.likelihood.takes != "numbers":
+        name = type(coding.likelihood).__name__
+        raise ValueError(f"y_error needs a likelihood for numbers, but the model's is {name}.")
+    if np.ndim(y_error) == 0:
+        y_error = np.full(shape[0], y_error)
+    errors = arrays.finite_numbers("y_error", arrays.read_column("y_error", y_error, shape))
+    arrays.refuse("y_error", errors, errors < 0, "is negative")
+    if errors.ndim == 2 and errors.shape[1] != coding.count:
+        raise ValueError(f"y_error has shape {errors.shape}, but y has {coding.count} target(s).")
+    errors = np.broadcast_to(errors.reshape(len(errors), -1), (len(errors), coding.count))
+    sds = Scaling(np.zeros(coding.count), coding.scaling.spread).panels("y_error", errors, kept)
+    return np.square(sds[:, :-1], order="C")
 
 
 def _tallies(takes: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -91,31 +123,49 @@ def _tallies(takes: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.array([[k, 0, total] for k in range(values.shape[1])], dtype=np.float64)
     parts = []
     for k, column in enumerate(values.T):
-        distinct, where = np.unique(column, return_inverse=True)
-        parts.append(np.c_[np.full(len(distinct), k), distinct, np.bincount(where, weights)])
+        counts, where = distinct(column)
+        parts.append(np.c_[np.full(len(counts), k), counts, np.bincount(where, weights)])
     return np.concatenate(parts)
 
 
-def prepare(model: Model, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None) -> Problem:
-    """Checks, standardises and lays out the data. Rows of weight zero are dropped."""
+def prepare(
+    model: Model,
+    X: Any,
+    y: ArrayLike,
+    sample_weight: ArrayLike | None,
+    y_error: ArrayLike | None = None,
+    by_rows: bool = False,
+) -> Problem:
+    """Checks, standardises and lays out the data, ``by_rows`` if minibatches will be drawn.
+
+    Rows of weight zero are dropped, unless they stay on disk.
+    """
     arguments.instance("model", model, Model, "sl.Model(sl.MLP())")
-    inputs = arrays.read_inputs(X)
+    inputs = _read_inputs(X)
     shape = getattr(X, "shape", inputs.shape)
     labels = arrays.read_column("y", y, shape)
     weights = arrays.read_weights(sample_weight, shape)
     coding, outputs = fit_targets(model, labels, weights)
     table, layout = lower(model, inputs.shape[1], outputs)
+    table = table if y_error is None else table.with_errors()
 
     scaling = Scaling.identity(inputs.shape[1])
     if model.standardize:
+        fit = sparse.fit_scaling if sparse.is_sparse(inputs) else Scaling.fit
         # Without biases, centring would bring an intercept in by the back door.
-        scaling = Scaling.fit(inputs, weights, centered=model.network.bias)
-    kept = None if weights.all() or not weights.any() else np.flatnonzero(weights)
+        scaling = fit(inputs, weights, model.network.bias)
+    keeps_all = weights.all() or not weights.any() or _stays_on_disk(inputs, by_rows)
+    kept = None if keeps_all else np.flatnonzero(weights)
     values = coding.encode(labels, weights > 0)
     targets = coding.scaling.panels("y", values, kept)
     kept_weights = weights if kept is None else weights[kept]
     padding = len(targets) * PANEL_ROWS - len(kept_weights)
     targets[:, -1] = np.pad(kept_weights, (0, padding)).reshape(-1, PANEL_ROWS)
-    tallies = _tallies(model.likelihood.takes, values, weights)
-    data = Data(len(kept_weights), scaling.panels("X", inputs, kept), targets, tallies)
+    data = Data(
+        len(kept_weights),
+        _features(inputs, scaling, kept, by_rows),
+        targets,
+        _tallies(model.likelihood.takes, values, weights),
+        _error_panels(coding, y_error, shape, kept),
+    )
     return Problem(model, table, layout, arrays.column_names(X), scaling, coding, data)

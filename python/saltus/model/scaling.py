@@ -9,6 +9,13 @@ from saltus.model import devices
 from saltus.model.arguments import LARGEST
 from saltus.model.arrays import PANEL_ROWS, chunks, refuse
 
+TOO_FAR = "is too far from the model's scale to compute with in float32"
+
+
+def varies(reach: np.ndarray, center: np.ndarray) -> np.ndarray:
+    """A column that varies only in its last few bits is a constant with rounding errors."""
+    return reach > 4 * np.finfo(np.float64).eps * np.abs(center)
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -46,32 +53,27 @@ class Scaling:
         for block, shares in offsets():
             mean += to_host(xp.einsum("cr,r->c", block, shares)) * centered
             reach = np.maximum(reach, to_host(np.abs(block, out=block).max(axis=1)))
-        # A column that varies only in its last few bits is a constant with rounding errors.
-        varies = reach > 4 * np.finfo(np.float64).eps * np.abs(origin)
+        varying = varies(reach, origin)
         # In units of the reach, squares neither overflow nor vanish.
-        unit = np.where(varies, reach, 1.0)
+        unit = np.where(varying, reach, 1.0)
         for block, shares in offsets():
             block -= xp.asarray(mean[:, None])
             block /= xp.asarray(unit[:, None])
             variance += to_host(xp.einsum("cr,r->c", np.square(block, out=block), shares))
-        return cls(origin + mean, np.sqrt(variance) * unit * varies)
+        return cls(origin + mean, np.sqrt(variance) * unit * varying)
 
     @property
     def inverse_spread(self) -> np.ndarray:
         return np.asarray(1 / np.where(self.spread > 0, self.spread, np.inf))
 
-    def panels(self, name: str, values: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
-        """The rows, or those numbered in ``kept``, as [panel, columns + 1, PANEL_ROWS].
-
-        The extra column holds ones. Copies of the last row fill up the last panel.
-        """
+    def _blocks(
+        self, name: str, values: np.ndarray, kept: np.ndarray | None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Standardised runs of whole panels. Copies of the last row fill up the last one."""
         xp = devices.namespace(values)
-        rows, columns = len(values if kept is None else kept), values.shape[1]
-        shape = -(-rows // PANEL_ROWS), columns + 1, PANEL_ROWS
-        panels = _aligned_empty(shape) if xp is np else xp.empty(shape, np.float32)
-        panels[:, columns] = 1
+        rows = len(values if kept is None else kept)
         center, inverse = xp.asarray(self.center), xp.asarray(self.inverse_spread)
-        for run in chunks(values, len(panels) * PANEL_ROWS):
+        for run in chunks(values, -(-rows // PANEL_ROWS) * PANEL_ROWS):
             index = np.minimum(np.arange(run.start, run.stop), rows - 1)
             index = index if kept is None else kept[index]
             in_order = kept is None and run.stop <= rows
@@ -82,8 +84,25 @@ class Scaling:
                 bad = ~(np.abs(devices.to_host(block)) <= LARGEST)
                 at = int(np.argmax(bad.any(axis=1)))
                 row = int(index[at])
-                problem = "is too far from the model's scale to compute with in float32"
-                refuse(name, values[row : row + 1], bad[at : at + 1], problem, row)
+                refuse(name, values[row : row + 1], bad[at : at + 1], TOO_FAR, row)
+            yield run, block
+
+    def check_reach(self, name: str, values: np.ndarray, kept: np.ndarray | None) -> None:
+        """Refuses what ``panels`` would."""
+        for _ in self._blocks(name, values, kept):
+            pass
+
+    def panels(self, name: str, values: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
+        """The rows, or those numbered in ``kept``, as [panel, columns + 1, PANEL_ROWS].
+
+        The extra column holds ones.
+        """
+        xp = devices.namespace(values)
+        rows, columns = len(values if kept is None else kept), values.shape[1]
+        shape = -(-rows // PANEL_ROWS), columns + 1, PANEL_ROWS
+        panels = _aligned_empty(shape) if xp is np else xp.empty(shape, np.float32)
+        panels[:, columns] = 1
+        for run, block in self._blocks(name, values, kept):
             target = panels[run.start // PANEL_ROWS : run.stop // PANEL_ROWS, :columns]
             target[...] = block.reshape(-1, PANEL_ROWS, columns).transpose(0, 2, 1)
         return panels

@@ -10,7 +10,7 @@ import numpy as np
 from saltus.model.likelihoods import Observation
 from saltus.model.model import Model
 from saltus.model.network import ACTIVATIONS
-from saltus.model.priors import ARD, GammaPrecision, HalfCauchy, Horseshoe, Prior, Scale
+from saltus.model.priors import ARD, Family, GammaPrecision, HalfCauchy, Horseshoe, Prior, Scale
 
 ABSENT = -1
 MAX_WEIGHTS = 2**31 - 1
@@ -55,6 +55,42 @@ class Table(NamedTuple):
     def learned(self) -> np.ndarray:
         """Which scales are learned."""
         return np.asarray(self.scale_laws != ScaleLaw.FIXED)
+
+    @property
+    def noise_span(self) -> slice:
+        """Where the noise scales lie among the scales, if there are any: at the end."""
+        return slice(len(self.scale_laws) if self.noise == ABSENT else self.noise, None)
+
+    @property
+    def hidden_units(self) -> int:
+        return int(self.widths[1:-1].sum())
+
+    @property
+    def has_additive_noise(self) -> bool:
+        kinds = Observation.GAUSSIAN, Observation.STUDENT_T, Observation.MEASURED
+        return self.likelihood in kinds
+
+    def with_errors(self) -> "Table":
+        """The table for rows that have known measurement errors."""
+        gaussian = self.likelihood == Observation.GAUSSIAN
+        return self._replace(likelihood=int(Observation.MEASURED)) if gaussian else self
+
+    def with_fixed_scales(self) -> "Table":
+        """Its density has no hyperpriors."""
+        return self._replace(scale_laws=np.zeros_like(self.scale_laws))
+
+    def without_priors(self) -> "Table":
+        """With fixed normal scales, which are flat if set to be huge, and flat noise scales."""
+        groups, laws, parameters = (
+            self.groups.copy(),
+            self.scale_laws.copy(),
+            self.scale_parameters.copy(),
+        )
+        groups[:, 3] = Family.NORMAL
+        noise = np.arange(len(laws)) >= self.noise_span.start
+        parameters[noise & self.learned] = 1e-30
+        laws[:] = np.where(noise & self.learned, ScaleLaw.GAMMA_PRECISION, ScaleLaw.FIXED)
+        return self._replace(groups=groups, scale_laws=laws, scale_parameters=parameters)
 
     def typical_scales(self) -> np.ndarray:
         """Each fixed scale, and the middle of each learned one's hyperprior."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from saltus.model import arguments
-from saltus.model.arrays import finite_numbers, refuse
+from saltus.model.arrays import chunks, finite_numbers, refuse
 from saltus.model.likelihoods import Likelihood, Observation
 from saltus.model.model import Model
 from saltus.model.priors import HalfCauchy, Hyperprior, Scale
@@ -19,6 +19,7 @@ MAX_CLASSES = 100_000
 _SMALLEST_NOISE = 1e-4
 # Below this a negative binomial is a Poisson, and its normaliser starts to lose precision.
 _SMALLEST_DISPERSION = 1e-3
+_ROWS_FOR_RESOLUTION = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,8 @@ class TargetCoding:
         if self.classes is None:
             return _numbers(self.likelihood, y)
         codes = {label: code for code, label in enumerate(self.classes.tolist())}
-        present, where = _distinct(y)
-        encoded = np.array([codes.get(label, -1) for label in present.tolist()])[where]
+        present, where = distinct(y)
+        encoded = np.array([codes.get(label, -1) for label in present.tolist()], np.int32)[where]
         unknown = (encoded < 0) if used is None else ((encoded < 0).T & used).T
         refuse("y", y, unknown, f"is not one of the model's {len(codes)} classes")
         return np.asarray(encoded.reshape(len(y), -1))
@@ -67,21 +68,24 @@ def _is_missing(label: Any) -> bool:
         return True
 
 
-def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted labels, and each entry's place among them."""
     if labels.dtype.kind == "f":
         refuse("y", labels, ~np.isfinite(labels), "is not a label")
     elif labels.dtype.kind == "O":
         refuse("y", labels, np.vectorize(_is_missing)(labels), "is not a label")
     try:
-        classes, where = np.unique(labels, return_inverse=True)
+        classes = np.unique(labels)
     except TypeError as error:
         raise TypeError(f"y mixes labels of kinds that cannot be sorted: {error}.") from None
-    return classes, where.reshape(labels.shape)
+    where = np.empty(labels.shape, dtype=np.int32)
+    for rows in chunks(labels):
+        where[rows] = np.searchsorted(classes, labels[rows])
+    return classes, where
 
 
 def _fit_labels(likelihood: Likelihood, y: np.ndarray, weights: np.ndarray) -> TargetCoding:
-    classes, where = _distinct(y)
+    classes, where = distinct(y)
     where = where.reshape(len(y), -1)
     binary = likelihood.observation == Observation.BERNOULLI
     if not binary and where.shape[1] > 1:
@@ -111,8 +115,7 @@ def _fit_labels(likelihood: Likelihood, y: np.ndarray, weights: np.ndarray) -> T
 
 def _resolution(values: np.ndarray) -> float:
     """The spacing of the grid that all values lie on, or 0 if there is none."""
-    distinct = np.unique(values).astype(np.float64)
-    gaps = np.diff(distinct)
+    gaps = np.diff(np.unique(values).astype(np.float64))
     if len(gaps) == 0:
         return 0.0
     multiples = gaps / gaps.min()
@@ -126,7 +129,10 @@ def _noise_floors(y: np.ndarray, weights: np.ndarray, spread: np.ndarray) -> np.
     Without a floor, a network that fits tied targets or repeated rows exactly drives the noise to
     zero, and gives every other value no probability.
     """
-    rounding = np.array([_resolution(column[weights > 0]) for column in y.T]) / np.sqrt(12)
+    some = slice(None, None, len(y) // _ROWS_FOR_RESOLUTION + 1)
+    rounding = np.array([_resolution(column[weights[some] > 0]) for column in y[some].T]) / np.sqrt(
+        12
+    )
     return np.asarray(np.maximum(rounding, _SMALLEST_NOISE * spread))
 
 

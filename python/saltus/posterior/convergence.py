@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from saltus.backends.contract import Readout
-from saltus.model.problem import Data
+from saltus.model.data import Data
 from saltus.posterior.record import Record, evenly_spaced
 
 MIN_DRAWS = 4
@@ -64,7 +64,7 @@ class Probe:
     def frozen_chains(self, record: Record) -> tuple[int, ...]:
         """Those whose predictions vary far less than the posterior's must."""
         chains, draws = self.means.shape[:2]
-        if draws < MIN_DRAWS:
+        if draws < MIN_DRAWS or record.origin != "chains":
             return ()
         own = self.means.var(axis=1).mean(axis=(1, 2))
         # With nothing to compare with, take the uncertainty that even a constant model would have.

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saltus.model.problem import Data
+from saltus.model.data import Data
 from saltus.posterior.convergence import Probe, agreement
 from saltus.posterior.record import Record
 
@@ -49,6 +49,7 @@ class Diagnosis:
         depth_limit_hits: Kept draws at which NUTS stopped at its depth limit.
         frozen_chains: Chains that hardly ever moved.
         exact: Whether the method is asymptotically exact.
+        origin: ``"chains"``, a ``"distribution"`` or an ``"optimum"``. Only chains can be checked.
     """
 
     problems: tuple[str, ...]
@@ -62,6 +63,7 @@ class Diagnosis:
     draws: int
     method: str
     exact: bool
+    origin: str
 
     @property
     def ok(self) -> bool:
@@ -86,6 +88,20 @@ class Diagnosis:
         return self.ok
 
     def __repr__(self) -> str:
+        lines = self._on_chains() if self.origin == "chains" else self._on_approximation()
+        return "\n".join(textwrap.fill(line, 88, subsequent_indent="  ") for line in lines)
+
+    def _on_approximation(self) -> list[str]:
+        if self.exact:
+            return [*self.problems, f"{self.method} gives independent, exact draws."]
+        missing = "ignores" if self.draws == 1 else "only approximates"
+        return [
+            *self.problems,
+            f"{self.method} {missing} the uncertainty in the weights, and its own draws cannot "
+            "show what that costs. Check it on held-out rows, or against sl.sample.",
+        ]
+
+    def _on_chains(self) -> list[str]:
         verdict = "can be trusted." if self.ok else "cannot be trusted yet."
         lines = [f"The predictions {verdict}", *self.problems]
         if not np.isnan(self.monte_carlo_error):
@@ -103,7 +119,7 @@ class Diagnosis:
             )
         bias = "has a bias that longer runs do not remove; sl.MAMS() has none"
         lines.append(f"{self.method} {'is asymptotically exact' if self.exact else bias}.")
-        return "\n".join(textwrap.fill(line, 88, subsequent_indent="  ") for line in lines)
+        return lines
 
     def _agreement(self) -> str:
         if np.isnan(self.r_hat).all():
@@ -130,6 +146,8 @@ def _count(record: Record, statistic: str) -> int:
 
 def _problems(record: Record, probe: Probe) -> tuple[float, tuple[str, ...]]:
     """The Monte Carlo error, and each reason not to trust the predictions."""
+    if record.origin == "optimum":
+        return float("nan"), ()
     problems = []
     error = probe.monte_carlo_error(record)
     if np.isnan(error):
@@ -189,4 +207,5 @@ def diagnose(record: Record, data: Data) -> Diagnosis:
         draws=chains * draws,
         method=record.method,
         exact=record.exact,
+        origin=record.origin,
     )

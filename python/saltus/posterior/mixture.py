@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from saltus.backends import Backend
 from saltus.backends.contract import Draws, Readout, Summary
 from saltus.model.arrays import panel_runs
-from saltus.model.problem import Data, Problem
+from saltus.model.data import Data
+from saltus.model.problem import Problem
 
 # A piece that holds a value for every draw has at most this many, unless one panel has more.
 _PIECE_VALUES = 1 << 21
@@ -34,6 +36,13 @@ class Mixture:
     def log_jacobian(self) -> float:
         """What a log density gains in the units of ``y``."""
         return -float(np.log(self.problem.targets.scaling.spread).sum())
+
+    def observing(self, y: ArrayLike, y_error: ArrayLike | None = None) -> "Mixture":
+        """The same, at rows that have these targets."""
+        problem = self.problem
+        if y_error is not None:
+            problem = replace(problem, table=problem.table.with_errors())
+        return replace(self, problem=problem, data=problem.with_targets(self.data, y, y_error))
 
     def pieces(self) -> Iterator[tuple[slice, "Mixture"]]:
         """Runs of rows that are small enough to ``read``."""

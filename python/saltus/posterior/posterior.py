@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from saltus.backends.contract import Readout
 from saltus.model import arguments
+from saltus.model.data import Data
 from saltus.model.model import Model
-from saltus.model.problem import Data
 from saltus.model.units import to_data_units
 from saltus.posterior import diagnosis, loo
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 class Posterior:
-    """Draws of a network's weights and scales. Get one from ``sl.sample``.
+    """Draws of a network's weights and scales. Get one from ``sl.sample`` or ``sl.approximate``.
 
     Arrays of draws start with the axes [chain, draw]. Warm-up is not among them.
     """
@@ -44,7 +44,7 @@ class Posterior:
 
     @property
     def method(self) -> str:
-        """The name of the sampler."""
+        """The name of the sampler or approximation."""
         return self._record.method
 
     @property
@@ -71,6 +71,11 @@ class Posterior:
     def stats(self) -> dict[str, np.ndarray]:
         """The sampler's statistics by ArviZ's names, each [chain, draw]."""
         return self._record.stats
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """What the method has to report, such as ``"temperature"`` or ``"log_evidence"``."""
+        return self._record.info
 
     @functools.cached_property
     def weights(self) -> dict[str, np.ndarray]:
@@ -104,6 +109,16 @@ class Posterior:
         record = self._record
         log_scales = np.log(record.scales[..., self._problem.table.learned])
         return np.concatenate([record.weights, log_scales], axis=-1)
+
+    def _starts(self, chain: np.ndarray, draw: np.ndarray) -> dict[str, np.ndarray]:
+        """Weights for other fits to start at: these draws, or a fitted distribution's center."""
+        center = self._record.center
+        flat = (
+            self._record.weights[chain, draw]
+            if center is None
+            else np.tile(center, (len(chain), 1))
+        )
+        return {name: to_data_units(self._problem, flat, name) for name in self.model.groups}
 
     def _rows(self, X: ArrayLike) -> Data:
         return self._problem.new_rows(self._record.backend.place(X))
@@ -145,7 +160,7 @@ class Posterior:
         weights = self._problem.layout.weights["w0"].of(self._record.weights)
         lengths = np.sqrt(np.einsum("cdio,cdio->cdi", weights, weights, dtype=np.float64))
         features = self._problem.data.some_rows(evenly_spaced(self._problem.data.rows, 2**16))
-        reach = lengths.mean(axis=(0, 1)) * features.inputs().std(axis=0, dtype=np.float64)
+        reach = lengths.mean(axis=(0, 1)) * np.sqrt(features.input_moments()[1])
         return reach / reach.sum() if reach.any() else reach
 
     def diagnose(self, X: ArrayLike | None = None) -> diagnosis.Diagnosis:

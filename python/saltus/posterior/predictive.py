@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saltus.backends.contract import Draws, Readout
+from saltus.backends.contract import Readout
 from saltus.model import arguments, arrays
 from saltus.posterior.mixture import Mixture
 
@@ -33,8 +33,7 @@ class Predictive:
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
         """The log predictive density, or probability, of each row's targets together."""
-        mixture = self._mixture
-        return replace(mixture, data=mixture.problem.with_targets(mixture.data, y)).log_prob()
+        return self._mixture.observing(y).log_prob()
 
     def __len__(self) -> int:
         return self._mixture.data.rows
@@ -89,6 +88,14 @@ class NumericPredictive(Predictive):
         lower, upper = self.quantile(_tails(probability))
         return lower, upper
 
+    def log_prob(self, y: ArrayLike, y_error: ArrayLike | None = None) -> np.ndarray:
+        """The log predictive density, or probability, of each row's targets together.
+
+        Args:
+            y_error: The sd of a known measurement error in ``y``, which widens the density.
+        """
+        return self._mixture.observing(y, y_error).log_prob()
+
     def sample(self, n: int = 1, seed: int | None = 0) -> np.ndarray:
         """``n`` simulated sets of observations, [n, rows]. Each is one function, plus noise."""
         random = np.random.default_rng(arguments.random_seed(seed))
@@ -98,7 +105,7 @@ class NumericPredictive(Predictive):
         # At most as many at a time as there are draws, so that their weights fit in memory.
         for first in range(0, n, len(mixture.draws.weights)):
             batch = slice(first, first + len(mixture.draws.weights))
-            draws = Draws(*(array[chosen[batch]] for array in mixture.draws))
+            draws = mixture.draws.some(chosen[batch])
             for rows, piece in replace(mixture, draws=draws).pieces():
                 out = samples[batch, rows]
                 out[...] = piece.distribution().rvs(out.shape, random_state=random)

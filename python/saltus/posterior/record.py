@@ -1,12 +1,14 @@
 """What a run leaves behind, in the kernels' own form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import numpy as np
 
 from saltus.backends import Backend
 from saltus.backends.contract import Draws
-from saltus.model.problem import Data, Problem
+from saltus.model.data import Data
+from saltus.model.problem import Problem
 from saltus.posterior.mixture import Mixture
 
 
@@ -20,13 +22,19 @@ class Record:
     method: str
     exact: bool
     seconds: float
+    # Where the draws come from: Markov chains, a known distribution, or an optimiser.
+    origin: Literal["chains", "distribution", "optimum"] = "chains"
     superchains: int | None = None  # runs of neighbouring chains that started together
+    info: dict[str, Any] = field(default_factory=dict)  # what the method has to report
+    center: np.ndarray | None = None  # float32 [size], of a fitted distribution
+    linearised: bool = False  # whether draws predict through the network linearised there
 
     def mixture(self, data: Data, chosen: np.ndarray | slice = slice(None)) -> Mixture:
         """All draws at these rows, or those ``chosen`` by their number, chain after chain."""
         weights = self.weights.reshape(-1, self.weights.shape[-1])[chosen]
         scales = self.scales.reshape(-1, self.scales.shape[-1])[chosen]
-        draws = Draws(weights, self.problem.table.noise_scales(scales))
+        center = self.center if self.linearised else None
+        draws = Draws(weights, self.problem.table.noise_scales(scales), center)
         return Mixture(self.problem, self.backend, draws, data)
 
 

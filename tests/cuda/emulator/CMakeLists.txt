@@ -6,7 +6,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 
 set(cpp ${CMAKE_CURRENT_SOURCE_DIR}/../../../cpp)
-set(kernels ${cpp}/cuda/sampling.cu ${cpp}/cuda/prediction.cu)
+set(kernels ${cpp}/cuda/sampling.cu ${cpp}/cuda/prediction.cu ${cpp}/cuda/pullback.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 pybind11_add_module(_cuda NO_EXTRAS ${cpp}/bindings/cuda_module.cpp ${kernels})
 target_include_directories(_cuda PRIVATE . ${cpp})

@@ -10,24 +10,32 @@ from scipy import special, stats
 from saltus.backends.blas import single_threaded_blas
 from saltus.backends.contract import (
     Ascent,
+    Batching,
     Chains,
     Draws,
     Dynamics,
     Evaluation,
+    Pullback,
     Readout,
     Summary,
     Trace,
 )
-from saltus.backends.numba import gibbs, network, posterior, samplers
+from saltus.backends.numba import adam, gibbs, network, posterior, samplers
 from saltus.backends.numba.integrator import Integrator, stream_of
 from saltus.backends.numba.posterior import Posterior
+from saltus.backends.numba.source import ALL_ROWS, Batch, Source
 from saltus.backends.quantiles import search_quantiles
 from saltus.model.arrays import panel_runs
-from saltus.model.problem import Data
+from saltus.model.data import Data
 from saltus.model.table import Table
 
-_NO_TARGETS = np.empty((0, 0, 0), dtype=np.float32)
+_UNUSED = np.empty(0, dtype=np.float32)
 _PIECE_VALUES = 1 << 21
+
+
+def _writable(array: np.ndarray) -> np.ndarray:
+    """Numba would compile a second copy of a kernel for read-only arrays."""
+    return np.require(array, requirements="W")
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,9 @@ class NumbaEngine:
 
     def _posterior(self, data: Data, state: Chains | Evaluation, chain: int) -> Posterior:
         return Posterior.at(self.table, data, state.weights[chain], state.scales[chain])
+
+    def _batch(self, data: Data, batching: Batching, chains: Chains, chain: int) -> Batch:
+        return Batch.of(batching, data.rows, self.table.hidden_units, chains, chain)
 
     def value_and_grad(self, data: Data, evaluation: Evaluation) -> None:
         def task(point: int) -> None:
@@ -76,8 +87,13 @@ class NumbaEngine:
             integrator = Integrator.of(chains, c, dynamics.isokinetic, trace.power, self.cancel)
             tuning = chains.step_size[c], chains.step_limit[c], chains.steps[c], chains.coherence[c]
             kept = (array[c, slots] for array in (*trace[:3], gradients))
-            p = self._posterior(data, chains, c)
-            chains.step_size[c] = samplers.advance(integrator, p, dynamics, *tuning, gains, *kept)
+            state = (
+                self._posterior(data, chains, c),
+                self._batch(data, dynamics.batching, chains, c),
+            )
+            chains.step_size[c] = samplers.advance(
+                integrator, *state, dynamics, *tuning, gains, *kept
+            )
             chains.events[c] = integrator.stream[2]
 
         self._for_each(len(chains.weights), task)
@@ -93,22 +109,41 @@ class NumbaEngine:
         self._for_each(len(chains.weights), task)
 
     def optimize(self, data: Data, chains: Chains, ascent: Ascent) -> None:
-        def task(chain: int) -> None:
-            p = self._posterior(data, chains, chain)
-            ascent.log_density[chain] = samplers.adam(p, ascent.units, ascent.rates, self.cancel)
+        def task(c: int) -> None:
+            p, stream = self._posterior(data, chains, c), stream_of(chains, c)
+            means, log_sds = p.position, _UNUSED
+            if ascent.log_sds is not None:
+                p, log_sds = p._replace(position=means.copy()), ascent.log_sds[c]
+            batch = self._batch(data, ascent.batching, chains, c)
+            state = means, log_sds, ascent.moments[c], ascent.objective[c]
+            adam.climb(p, batch, stream, self.cancel, ascent.units, ascent.rates[c], *state)
+            chains.events[c] = stream[2]
 
         self._for_each(len(chains.weights), task)
 
+    def _station(self, data: Data) -> tuple[Table, network.Tile, Source, Batch]:
+        source = Source.of(data)
+        return self.table, network.Tile.of(self.table, source), source, ALL_ROWS
+
+    def pullback(self, data: Data, pullback: Pullback) -> None:
+        weights, cotangents = map(_writable, pullback[:2])
+
+        def task(d: int) -> None:
+            units = (_UNUSED.reshape(0, 0) if out is None else out[d] for out in pullback[3:])
+            total = np.zeros(self.table.size)
+            network.pullback(*self._station(data), weights[d], cotangents[d], total, *units)
+            if pullback.gradient is not None:
+                pullback.gradient[d] = total
+
+        self._for_each(len(weights), task)
+
     def forward(self, data: Data, draws: Draws, readout: Readout, out: np.ndarray) -> None:
-        targets = _NO_TARGETS if data.targets is None else data.targets
-        # Numba would compile a second copy for read-only arrays.
-        weights, noise = (np.require(array, requirements="W") for array in draws)
+        weights, noise, center = (_UNUSED if each is None else _writable(each) for each in draws)
 
         def task(index: int) -> None:
             first = index * network.TILE_ROWS
-            rows = min(network.TILE_ROWS, data.rows - first)
-            source = network.Tile.of(self.table), data.features, targets, first, rows
-            network.forward(self.table, *source, weights, noise, int(readout), out)
+            rows = np.arange(first, min(first + network.TILE_ROWS, data.rows))
+            network.forward(*self._station(data), rows, weights, noise, center, int(readout), out)
 
         self._for_each(-(-data.rows // network.TILE_ROWS), task)
 

@@ -94,7 +94,7 @@ def _student_t_normaliser(df: float) -> float:
 @kernel
 def score(
     kind: int, df: float, shift: float, scale: float, k: int,
-    outputs: np.ndarray, y: np.ndarray, fits: np.ndarray,
+    outputs: np.ndarray, y: np.ndarray, known: np.ndarray, fits: np.ndarray,
 ) -> None:  # fmt: skip
     """Target k's log likelihood into ``fits[0]``, and its slope in the log scale into ``fits[1]``.
 
@@ -107,21 +107,28 @@ def score(
             z = (np.float64(y[r]) - f[r]) / scale
             fits[0, r], fits[1, r] = -z * z / 2 - log_scale - LOG_SQRT_TWO_PI, z * z - 1
             f[r] = z / scale
+    elif kind == Observation.MEASURED:
+        for r in range(len(f)):
+            residual, variance = np.float64(y[r]) - f[r], scale * scale + known[r]
+            square = residual * residual / variance
+            fits[0, r] = -(square + math.log(variance)) / 2 - LOG_SQRT_TWO_PI
+            f[r], fits[1, r] = residual / variance, (square - 1) * scale * scale / variance
     elif kind == Observation.HETEROSCEDASTIC:
         log_sd = outputs[k + len(outputs) // 2]
         for r in range(len(f)):
             learned, residual = _exp(2.0 * log_sd[r]), np.float64(y[r]) - f[r]
-            variance = learned + scale * scale
+            variance = learned + scale * scale + known[r]
             square = residual * residual / variance
             fits[0, r] = -(square + math.log(variance)) / 2 - LOG_SQRT_TWO_PI
             f[r], log_sd[r] = residual / variance, (square - 1) * learned / variance
     elif kind == Observation.STUDENT_T:
-        constant = _student_t_normaliser(df) - log_scale
+        constant = _student_t_normaliser(df)
         for r in range(len(f)):
-            z = (np.float64(y[r]) - f[r]) / scale
+            total = math.sqrt(scale * scale + known[r])
+            z = (np.float64(y[r]) - f[r]) / total
             pull = (df + 1) * z / (df + z * z)
-            fits[0, r], fits[1, r] = constant - (df + 1) / 2 * math.log1p(z * z / df), pull * z - 1
-            f[r] = pull / scale
+            fits[0, r] = constant - math.log(total) - (df + 1) / 2 * math.log1p(z * z / df)
+            f[r], fits[1, r] = pull / total, (pull * z - 1) * (scale / total) ** 2
     elif kind == Observation.BERNOULLI:
         for r in range(len(f)):
             sign = 2.0 * y[r] - 1
@@ -182,7 +189,7 @@ def predict(
                 variance += _exp(2.0 * outputs[k + len(outputs) // 2, r])
             elif kind == Observation.STUDENT_T:
                 variance *= df / (df - 2) if df > 2 else math.inf
-            elif kind != Observation.GAUSSIAN:
+            elif kind == Observation.POISSON or kind == Observation.NEGATIVE_BINOMIAL:
                 f = _exp(f + shift)
                 variance = f if kind == Observation.POISSON else f + variance * f * f
             means[r, k], spreads[r, k] = f, variance

@@ -45,7 +45,7 @@ def _log_conditional(p: Posterior, s: int, members: Members, scale: float) -> fl
     if table.likelihood == Observation.GAUSSIAN:
         return total - _residual_squares(p, k) / (2 * scale**2) - p.total_weight * math.log(scale)
     p.noise[k] = scale
-    evaluate_data(p, p.data_gradient[:0])
+    evaluate_data(p, p.all_rows, p.data_gradient[:0])
     return total + p.sums[0, k]
 
 

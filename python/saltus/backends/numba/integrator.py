@@ -149,6 +149,21 @@ def step(i: Integrator, p: Posterior, time: float) -> float:
 
 
 @kernel
+def langevin_step(i: Integrator, p: Posterior, time: float, momentum: float) -> float:
+    """Returns the kick's work."""
+    v, normals, widths, position, gradient = i.velocity, i.scratch, i.widths, p.position, p.gradient
+    work, fresh = 0.0, math.sqrt(1 - momentum**2)
+    draw_normals(i.stream, normals)
+    for j in range(len(v)):
+        impulse = time * widths[j] * gradient[j]
+        kicked = v[j] + impulse
+        v[j] = momentum * kicked + fresh * normals[j]
+        position[j] += time * widths[j] * (kicked + v[j]) / 2
+        work += impulse * (kicked - impulse / 2)
+    return work
+
+
+@kernel
 def add_power(i: Integrator, p: Posterior) -> None:
     power, gradient, stiffness = i.power, p.data_gradient, p.stiffness
     for j in range(len(power)):

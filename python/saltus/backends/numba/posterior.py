@@ -8,8 +8,9 @@ import numpy as np
 from saltus.backends.numba.formulas import log_hyperprior, penalty, prior_normaliser
 from saltus.backends.numba.jit import kernel, reduction
 from saltus.backends.numba.network import Tile, log_likelihood
+from saltus.backends.numba.source import ALL_ROWS, Batch, Source, next_batch
+from saltus.model.data import Data
 from saltus.model.likelihoods import Observation
-from saltus.model.problem import Data
 from saltus.model.table import ABSENT, ScaleLaw, Table
 
 
@@ -18,9 +19,8 @@ class Posterior(NamedTuple):
 
     table: Table
     tile: Tile
-    features: np.ndarray
-    targets: np.ndarray
-    rows: int
+    source: Source
+    all_rows: Batch
     total_weight: float
     position: np.ndarray
     scales: np.ndarray
@@ -34,16 +34,13 @@ class Posterior(NamedTuple):
 
     @classmethod
     def at(cls, table: Table, data: Data, position: np.ndarray, scales: np.ndarray) -> "Posterior":
-        assert data.targets is not None
-        assert data.tallies is not None
-        size, targets = table.size, len(table.floors)
+        size, targets, source = table.size, len(table.floors), Source.of(data)
         return cls(
             table=table,
-            tile=Tile.of(table),
-            features=data.features,
-            targets=data.targets,
-            rows=data.rows,
-            total_weight=float(data.tallies[:, 2].sum()) / targets,
+            tile=Tile.of(table, source),
+            source=source,
+            all_rows=ALL_ROWS,
+            total_weight=data.total_weight,
             position=position,
             scales=scales,
             inverse_scales=np.empty(size),
@@ -101,10 +98,8 @@ def update_stiffness(p: Posterior) -> None:
 
 
 @kernel
-def evaluate_data(p: Posterior, gradient: np.ndarray) -> None:
-    log_likelihood(
-        p.table, p.tile, p.features, p.targets, p.rows, p.position, p.noise, p.sums, gradient
-    )
+def evaluate_data(p: Posterior, batch: Batch, gradient: np.ndarray) -> None:
+    log_likelihood(p.table, p.tile, p.source, batch, p.position, p.noise, p.sums, gradient)
 
 
 @reduction
@@ -121,8 +116,7 @@ def _add_prior(
 
 
 @kernel
-def evaluate(p: Posterior) -> None:
-    evaluate_data(p, p.data_gradient)
+def _combine(p: Posterior) -> None:
     total = p.sums[0].sum()
     for g, group in enumerate(p.table.groups):
         span = slice(group[0], group[0] + group[1] * group[2])
@@ -132,13 +126,33 @@ def evaluate(p: Posterior) -> None:
 
 
 @kernel
-def joint_log_density(p: Posterior) -> float:
-    table, total = p.table, p.log_density[0]
+def evaluate(p: Posterior) -> None:
+    evaluate_data(p, p.all_rows, p.data_gradient)
+    _combine(p)
+
+
+@kernel
+def estimate(p: Posterior, batch: Batch, stream: np.ndarray) -> None:
+    """``evaluate`` on the next minibatch."""
+    next_batch(batch, p.source.rows, stream)
+    evaluate_data(p, batch, p.data_gradient)
+    _combine(p)
+
+
+@kernel
+def prior_constant(p: Posterior) -> float:
+    table, total = p.table, 0.0
     for g, group in enumerate(table.groups):
         total += group[1] * group[2] * prior_normaliser(group[3], table.group_df[g])
         for first, count, members in levels(group):
             for s in range(first, first + count):
                 total -= members * math.log(p.scales[s])
+    return total
+
+
+@kernel
+def joint_log_density(p: Posterior) -> float:
+    table, total = p.table, p.log_density[0] + prior_constant(p)
     for s, scale in enumerate(p.scales):
         total += log_hyperprior(table.scale_laws[s], table.scale_parameters[s], scale)[0]
     return total

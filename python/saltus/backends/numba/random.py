@@ -32,6 +32,11 @@ def philox(a: Word, b: Word, c: Word, d: Word, key: Word) -> tuple[Word, Word, W
 
 
 @kernel
+def block(stream: np.ndarray, event: Word, element: int) -> tuple[Word, Word, Word, Word]:
+    return philox(np.uint64(element), event & _WORD, event >> _32, stream[1], stream[0])
+
+
+@kernel
 def next_event(stream: np.ndarray) -> Word:
     event = stream[2]
     stream[2] += np.uint64(1)
@@ -96,6 +101,6 @@ def draw_normals(stream: np.ndarray, normals: np.ndarray) -> None:
     """Fills ``normals``, whose length is a multiple of 64."""
     event, quarter = next_event(stream), len(normals) // 4
     for j in range(quarter):
-        a, b, c, d = philox(np.uint64(j), event & _WORD, event >> _32, stream[1], stream[0])
+        a, b, c, d = block(stream, event, j)
         normals[j], normals[j + quarter] = _normal_pair(a, b)
         normals[j + 2 * quarter], normals[j + 3 * quarter] = _normal_pair(c, d)

@@ -1,7 +1,7 @@
-"""The twin of cpp/core/trajectory.hpp, nuts.hpp, advance.hpp and adam.hpp.
+"""The twin of cpp/core/trajectory.hpp, langevin.hpp, nuts.hpp and advance.hpp.
 
 A transition writes its outcome into an array laid out as ``STATISTICS``, with the kinetic energy
-in place of the total, and leaves the posterior evaluated at its draw.
+in place of the total and any heat budget at the end. It leaves the posterior evaluated at its draw.
 """
 
 import math
@@ -18,15 +18,24 @@ from saltus.backends.numba.integrator import (
     diverged,
     follow_scales,
     kinetic_energy,
+    langevin_step,
     refresh,
     step,
 )
 from saltus.backends.numba.jit import kernel
-from saltus.backends.numba.posterior import Posterior, condition, evaluate, joint_log_density
+from saltus.backends.numba.posterior import (
+    Posterior,
+    condition,
+    estimate,
+    evaluate,
+    joint_log_density,
+)
+from saltus.backends.numba.source import Batch
 
 _LP, _ACCEPTANCE, _STEP_SIZE, _STEPS, _DIVERGING, _ENERGY, _ERROR, _DEPTH, _AT_LIMIT = range(
     len(STATISTICS)
 )
+_BUDGET = len(STATISTICS)
 
 
 @kernel
@@ -74,6 +83,30 @@ def _unadjusted(
         refresh(i, 0.0)
     outcome[_ACCEPTANCE], outcome[_ENERGY] = 1 - outcome[_DIVERGING], kinetic_energy(i)
     outcome[_ERROR] = math.sqrt(squares / max(outcome[_STEPS], 1.0))
+
+
+@kernel
+def _langevin(
+    i: Integrator, p: Posterior, batch: Batch, dynamics: Dynamics, size: float, steps: int,
+    outcome: np.ndarray,
+) -> None:  # fmt: skip
+    start, heat, momentum = p.position.copy(), p.log_density[0], dynamics.momentum
+    allowance = dynamics.target * len(start) * 2 * (1 - momentum) / (1 + momentum)
+    while outcome[_STEPS] < steps and abs(heat) < 3e38 and not i.cancel[0]:
+        fallen = min(outcome[_STEPS] / steps / 0.7, 1.0)
+        multiple = 1 + (dynamics.peak - 1) * (1 + math.cos(math.pi * fallen)) / 2
+        estimate(p, batch, i.stream)
+        add_power(i, p)
+        heat += langevin_step(i, p, size * multiple, momentum)
+        outcome[_STEPS] += 1
+        outcome[_BUDGET] += allowance * multiple**2
+    evaluate(p)
+    outcome[_ERROR] = heat - p.log_density[0]
+    outcome[_DIVERGING] = diverged(outcome[_ERROR], 50 + 10 * outcome[_BUDGET] + len(start) / 2)
+    if outcome[_DIVERGING]:
+        _return_to(p, start)
+        refresh(i, 0.0)
+    outcome[_ACCEPTANCE], outcome[_ENERGY] = 1 - outcome[_DIVERGING], kinetic_energy(i)
 
 
 @kernel
@@ -169,9 +202,10 @@ def _nuts(i: Integrator, p: Posterior, size: float, max_depth: int, outcome: np.
 
 @kernel
 def _move(
-    i: Integrator, p: Posterior, dynamics: Dynamics, size: float, steps: float, coherence: float
-) -> np.ndarray:
-    outcome = np.zeros(len(STATISTICS))
+    i: Integrator, p: Posterior, batch: Batch, dynamics: Dynamics, size: float, steps: float,
+    coherence: float,
+) -> np.ndarray:  # fmt: skip
+    outcome = np.zeros(_BUDGET + 1)
     follow_scales(i, p)
     source = random.next_generator(i.stream)
     size *= 1 + dynamics.step_jitter * (2 * random.uniform(source) - 1)
@@ -179,6 +213,8 @@ def _move(
     count = max(int(length + random.uniform(source)), 1)
     if dynamics.max_tree_depth > 0:
         _nuts(i, p, size, dynamics.max_tree_depth, outcome)
+    elif dynamics.batching.rows:
+        _langevin(i, p, batch, dynamics, size, count, outcome)
     elif dynamics.adjusted:
         _adjusted(i, p, size, count, coherence, outcome)
     else:
@@ -192,13 +228,15 @@ def _step_signal(dynamics: Dynamics, outcome: np.ndarray, weights: int) -> float
         return outcome[_ACCEPTANCE] - dynamics.target
     if outcome[_DIVERGING]:
         return -1.0
+    if outcome[_BUDGET] > 0:
+        return max((1 - (math.hypot(1, outcome[_ERROR]) - 1) / outcome[_BUDGET]) / 2, -1.0)
     return min(max(math.log(dynamics.target * weights / outcome[_ERROR] ** 2) / 6, -1.0), 0.5)
 
 
 @kernel
 def advance(
-    i: Integrator, p: Posterior, dynamics: Dynamics, size: float, limit: float, steps: float,
-    coherence: float, gains: np.ndarray, weights: np.ndarray, scales: np.ndarray,
+    i: Integrator, p: Posterior, batch: Batch, dynamics: Dynamics, size: float, limit: float,
+    steps: float, coherence: float, gains: np.ndarray, weights: np.ndarray, scales: np.ndarray,
     statistics: np.ndarray, gradients: np.ndarray,
 ) -> float:  # fmt: skip
     """One transition for each of ``gains[draw, thin]``. Returns the step size that it ends with."""
@@ -210,11 +248,13 @@ def advance(
         for gain in gains[draw]:
             if i.cancel[0]:
                 return size
-            outcome = _move(i, p, dynamics, size, steps, coherence)
+            outcome = _move(i, p, batch, dynamics, size, steps, coherence)
             source = random.next_generator(i.stream)
             if random.uniform(source) < dynamics.rescale_rate * steps:
                 gibbs.rescale(p, source)
             gibbs.sweep(p, i.stream)
+            if dynamics.batching.rows and outcome[_DIVERGING]:
+                size = max(size / 2, 1e-20)
             if gain:
                 size *= math.exp(gain * _step_signal(dynamics, outcome, len(p.position)))
                 size = min(max(size, 1e-20), limit)
@@ -230,26 +270,3 @@ def advance(
         if len(gradients):
             assign(gradients[draw], p.gradient)
     return size
-
-
-@kernel
-def adam(p: Posterior, units: np.ndarray, rates: np.ndarray, cancel: np.ndarray) -> float:
-    condition(p)
-    evaluate(p)
-    position, gradient, last = p.position, p.gradient, p.position.copy()
-    mean, square, caution = np.zeros(len(last)), np.zeros(len(last)), 1.0
-    for t, rate in enumerate(rates):
-        if cancel[0]:
-            break
-        rate *= caution * math.sqrt(1 - 0.99 ** (t + 1)) / (1 - 0.9 ** (t + 1))
-        for j in range(len(last)):
-            mean[j] = 0.9 * mean[j] + 0.1 * gradient[j]
-            square[j] = 0.99 * square[j] + 0.01 * gradient[j] ** 2
-            position[j] += rate * units[j] * mean[j] / (math.sqrt(square[j]) + 1e-30)
-        evaluate(p)
-        if abs(p.log_density[0]) < 3e38:  # finite in float32
-            assign(last, position)
-        else:
-            caution /= 2
-            _return_to(p, last)
-    return p.log_density[0]

@@ -1,0 +1,202 @@
+// One tile's rows, from wherever the data keeps them, and the first layer's products with them.
+#pragma once
+
+#include <algorithm>
+
+#include "core/rows.hpp"
+#include "cpu/products.hpp"
+#include "cpu/team.hpp"
+
+namespace saltus {
+inline namespace SALTUS_TARGET {
+
+// The vectors that hold rows in one panel of a run of `rows`.
+inline Index vectors_in(Index rows, Index panel) {
+  return ceil_div(at_most(rows - panel * panel_rows, panel_rows), lanes);
+}
+
+// Panels are read in place. Strided rows are standardised and turned into panels. Sparse rows stay
+// sparse, and meet the weights one row at a time, with the units along the lanes.
+class Source {
+ public:
+  Source(const Data& data, const Network& network, Index panels, HeapArena& arena)
+      : data_(data),
+        inputs_(network.layers[0].inputs),
+        units_(network.layers[0].outputs),
+        bias_(network.bias),
+        padded_inputs_(ceil_div(inputs_, lanes) * lanes),
+        panel_stride_((inputs_ + 1) * panel_rows) {
+    if (is_sparse()) staging_ = arena.take<float>(units_);
+    if (!data.strided.values) return;
+    staging_ = arena.take<float>(lanes * padded_inputs_);
+    gathered_ = arena.take<float>(panels * panel_stride_, 16 * panel_rows);
+    for (Index p = 1; p <= panels; ++p) {
+      std::fill_n(gathered_ + p * panel_stride_ - panel_rows, panel_rows, 1.0f);
+    }
+  }
+
+  bool is_sparse() const { return data_.sparse.starts; }
+  bool has_offsets() const { return data_.sparse.offsets; }
+  Index total_rows() const { return data_.rows; }
+  Index rows() const { return rows_; }
+
+  // Moves on to `rows` places of the batch, from the start of one of its panels.
+  void select(const Batch& batch, Index first, Index rows) {
+    batch_ = batch;
+    first_ = first;
+    rows_ = rows;
+    features_ = data_.features ? data_.features + first / panel_rows * panel_stride_ : gathered_;
+    if (gathered_) with_elements(data_.strided, [&](auto* values) { gather(values); });
+  }
+
+  const float* panel(Index p) const { return features_ + p * panel_stride_; }
+
+  // Dropout's lots for one panel, [hidden unit, panel_rows], or null.
+  const std::uint16_t* lots(Index p, Index hidden_units) const {
+    return batch_.lots ? batch_.lots + (first_ + p * panel_rows) * hidden_units : nullptr;
+  }
+  const Batch& batch() const { return batch_; }
+
+  // Target k of one vector of the tile's rows.
+  SALTUS_FORMULA Observed<Vec> observed(Index targets, Index row, Index k) const {
+    const Index place = first_ + row;
+    if (!batch_.picks) {
+      return {load(data_.targets + in_panels(targets + 1, place, k)),
+              load(data_.targets + in_panels(targets + 1, place, targets)),
+              data_.errors ? load(data_.errors + in_panels(targets, place, k)) : Vec{}};
+    }
+    float y[lanes], weight[lanes], known[lanes];
+    for (int lane = 0; lane < lanes; ++lane) {
+      const auto own = saltus::observed(data_, targets, batch_, place + lane, k);
+      y[lane] = own.y, weight[lane] = own.weight, known[lane] = own.known;
+    }
+    return {load(y), load(weight), load(known)};
+  }
+
+  // The offsets of sparse columns are the same in every row, so they belong in the bias.
+  const float* fold_offsets(const float* weights, float* bias) const {
+    std::copy_n(weights + inputs_ * units_, units_, bias);
+    for (Index i = 0; i < inputs_; ++i) add(-data_.sparse.offsets[i], weights + i * units_, bias);
+    return bias;
+  }
+
+  // The counterpart, once for a whole sum of tiles' gradients.
+  void unfold_offsets(float* gradient) const {
+    for (Index i = 0; has_offsets() && i < inputs_; ++i) {
+      add(-data_.sparse.offsets[i], gradient + inputs_ * units_, gradient + i * units_);
+    }
+  }
+
+  // The first layer's sums for one panel of sparse rows.
+  void multiply_sparse(const Matrix& matrix, Index p, float* out) const {
+    for (Index r = 0; r < vectors_in(rows_, p) * lanes; ++r) {
+      for (Index u = 0; u < units_; ++u) staging_[u] = matrix.bias ? matrix.bias[u] : 0.0f;
+      each_entry(p * panel_rows + r, [&](float entry, Index column) {
+        add(entry, matrix.values + column * units_, staging_);
+      });
+      for (Index u = 0; u < units_; ++u) out[u * panel_rows + r] = staging_[u];
+    }
+  }
+
+  // Adds the first layer's gradient. `scratch` is as for `add_gradient`.
+  void add_first_gradient(Tile deltas, float* gradient, float* scratch) const {
+    if (!is_sparse()) {
+      const Tile in{features_, inputs_ + bias_, panel_stride_};
+      return add_gradient(in, deltas, rows_, gradient, scratch);
+    }
+    for (Index row = 0; row < rows_; ++row) {
+      const float* own = deltas.values + row / panel_rows * deltas.panel_stride + row % panel_rows;
+      for (Index u = 0; u < units_; ++u) staging_[u] = own[u * panel_rows];
+      each_entry(row, [&](float entry, Index column) {
+        add(entry, staging_, gradient + column * units_);
+      });
+      if (bias_) add(1, staging_, gradient + inputs_ * units_);
+    }
+  }
+
+ private:
+  // Past the tile's end, the last row stands in.
+  Index row_at(Index row) const { return batch_.row(first_ + at_most(row, rows_ - 1)); }
+
+  SALTUS_FORMULA void add(float times, const float* __restrict from, float* __restrict to) const {
+    for (Index u = 0; u < units_; ++u) to[u] += times * from[u];
+  }
+
+  template <class Visitor>
+  SALTUS_FORMULA void each_entry(Index row, Visitor visit) const {
+    const Sparse& sparse = data_.sparse;
+    const Index* range = sparse.starts + row_at(row);
+    for (Index e = range[0]; e < range[1]; ++e) visit(sparse.entries[e], sparse.columns[e]);
+  }
+
+  // The last run overlaps the one before, so that no tail is left to a scalar loop.
+  template <int Run, class Value>
+  SALTUS_FORMULA void standardise_in_runs(const Value* from, float* to) const {
+    const Strided& strided = data_.strided;
+    for (Index next = 0; next < inputs_; next += Run) {
+      const Index first = at_most(next, inputs_ - Run);
+      float run[Run];
+      for (int i = 0; i < Run; ++i) {
+        run[i] = standardised(double(from[first + i]), strided.center[first + i],
+                              strided.inverse_spread[first + i]);
+      }
+      memcpy(to + first, run, sizeof run);
+    }
+  }
+
+  template <class Value>
+  SALTUS_FORMULA void standardise(const Value* from, float* to) const {
+    const Strided& strided = data_.strided;
+    if (strided.column_stride == 1 && inputs_ >= 16) return standardise_in_runs<16>(from, to);
+    if (strided.column_stride == 1 && inputs_ >= 4) return standardise_in_runs<4>(from, to);
+    for (Index i = 0; i < inputs_; ++i) {
+      to[i] = standardised(double(from[i * strided.column_stride]), strided.center[i],
+                           strided.inverse_spread[i]);
+    }
+  }
+
+  template <class Value>
+  [[gnu::noinline]] void gather(const Value* values) {
+    const Index inputs = inputs_, stride = data_.strided.row_stride;
+    // Scattered rows miss the cache, and their misses overlap only if they are asked for early.
+    const Index lines = ceil_div(at_most(inputs * Index(sizeof(Value)), Index{4096}), 64);
+    const Index ahead = at_least(64 / lines, Index{2});
+    const auto ask_for = [&](Index row) SALTUS_UNROLLED {
+      if (!batch_.picks || row >= rows_ || data_.strided.column_stride != 1) return;
+      const Value* from = values + row_at(row) * stride;
+      for (Index line = 0; line < lines; ++line)
+        __builtin_prefetch(from + line * 64 / sizeof(Value));
+      __builtin_prefetch(from + inputs - 1);
+    };
+    for (Index row = 0; row < ahead; ++row) ask_for(row);
+    for (Index row = 0; row < rows_; row += lanes) {
+      for (int lane = 0; lane < lanes; ++lane) {
+        ask_for(row + lane + ahead);
+        standardise(values + row_at(row + lane) * stride, staging_ + lane * padded_inputs_);
+      }
+      float* out = gathered_ + in_panels(inputs + 1, row, 0);
+      for (Index column = 0; column < inputs; column += lanes) {
+        Vec square[lanes];
+        unrolled<lanes>([&](auto lane) SALTUS_UNROLLED {
+          square[lane] = load(staging_ + lane * padded_inputs_ + column);
+        });
+        transpose(square);
+        unrolled<lanes>([&](auto c) SALTUS_UNROLLED {
+          if (column + c < inputs) store(out + (column + c) * panel_rows, square[c]);
+        });
+      }
+    }
+  }
+
+  const Data& data_;
+  const Index inputs_, units_;
+  const bool bias_;
+  const Index padded_inputs_, panel_stride_;
+  float *staging_ = nullptr, *gathered_ = nullptr;
+  const float* features_ = nullptr;
+  Batch batch_{};
+  Index first_ = 0, rows_ = 0;
+};
+
+}  // namespace SALTUS_TARGET
+}  // namespace saltus

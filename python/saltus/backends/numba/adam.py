@@ -1,0 +1,54 @@
+"""The twin of cpp/core/adam.hpp."""
+
+import math
+
+import numpy as np
+
+from saltus.backends.numba.formulas import LOG_SQRT_TWO_PI
+from saltus.backends.numba.jit import kernel
+from saltus.backends.numba.posterior import Posterior, condition, estimate, prior_constant
+from saltus.backends.numba.random import draw_normals
+from saltus.backends.numba.source import Batch
+
+
+@kernel
+def _step(
+    values: np.ndarray, gradient: np.ndarray, moments: np.ndarray, units: np.ndarray, rate: float
+) -> None:
+    mean, square = moments[0], moments[1]
+    for j in range(len(values)):
+        mean[j] = 0.9 * mean[j] + 0.1 * gradient[j]
+        square[j] = 0.99 * square[j] + 0.01 * gradient[j] ** 2
+        values[j] += rate * units[j] * mean[j] / (math.sqrt(square[j]) + 1e-18)
+
+
+@kernel
+def climb(
+    p: Posterior, batch: Batch, stream: np.ndarray, cancel: np.ndarray, units: np.ndarray,
+    rates: np.ndarray, means: np.ndarray, log_sds: np.ndarray, moments: np.ndarray,
+    objective: np.ndarray,
+) -> None:  # fmt: skip
+    """``means`` is the posterior's own position, unless there are ``log_sds``."""
+    condition(p)
+    constant, position, gradient = prior_constant(p), p.position, p.gradient
+    normals, slopes = np.zeros(-(-len(log_sds) // 64) * 64), np.empty(len(log_sds))
+    ones = np.ones_like(units)
+    for step, rate in enumerate(rates):
+        if cancel[0]:
+            return
+        entropy = 0.0
+        if step % 2:
+            normals *= -1
+        elif len(log_sds):
+            draw_normals(stream, normals)
+        for j, log_sd in enumerate(log_sds):
+            position[j] = means[j] + math.exp(log_sd) * normals[j]
+            entropy += log_sd + normals[j] ** 2 / 2 + LOG_SQRT_TWO_PI
+        estimate(p, batch, stream)
+        objective[step] = p.log_density[0] + constant + entropy
+        for j, log_sd in enumerate(log_sds):
+            gradient[j] += normals[j] / math.exp(log_sd)
+            slopes[j] = gradient[j] * math.exp(log_sd) * normals[j]
+        _step(means, gradient, moments, units, rate)
+        if len(log_sds):
+            _step(log_sds, slopes, moments[2:], ones, rate)

@@ -1,0 +1,161 @@
+"""Standardised rows, in the forms that kernels read. They mirror those in cpp/core/records.hpp."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from saltus.model import devices
+from saltus.model.arrays import PANEL_ROWS
+
+# In the order of `Element` in cpp/core/records.hpp.
+ELEMENTS = tuple(
+    map(np.dtype, ("float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"))
+)
+
+
+class Strided(NamedTuple):
+    """Inputs as the user stores them, perhaps on disk. Kernels standardise what they read."""
+
+    values: np.ndarray  # [row, input], with any strides
+    center: np.ndarray
+    inverse_spread: np.ndarray
+
+    @property
+    def element(self) -> int:
+        return ELEMENTS.index(self.values.dtype)
+
+
+class Sparse(NamedTuple):
+    """Compressed rows. An input is its entry, if it has one, less its column's offset."""
+
+    starts: np.ndarray  # int64 [row + 1]
+    columns: np.ndarray  # int32
+    entries: np.ndarray  # float32
+    offsets: np.ndarray | None  # float32 [input]
+    width: int
+
+    def matrix(self) -> Any:
+        """The entries, as SciPy's."""
+        from scipy import sparse
+
+        used = slice(self.starts[0], self.starts[-1])
+        arrays = self.entries[used], self.columns[used], self.starts - self.starts[0]
+        return sparse.csr_array(arrays, shape=(len(self.starts) - 1, self.width))
+
+    @classmethod
+    def of(cls, matrix: Any, offsets: np.ndarray | None) -> "Sparse":
+        starts, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
+        return cls(starts, columns, matrix.data.astype(np.float32), offsets, matrix.shape[1])
+
+
+class Data(NamedTuple):
+    rows: int
+    # An array is panels, [panel, inputs + 1, PANEL_ROWS], whose last column is ones.
+    features: np.ndarray | Strided | Sparse
+    targets: np.ndarray | None = None  # [panel, targets + 1, PANEL_ROWS]; the last is the weight
+    tallies: np.ndarray | None = None  # [tally, 3]: target, value, total weight
+    errors: np.ndarray | None = None  # [panel, targets, PANEL_ROWS], known variances
+
+    def part(self, rows: slice) -> "Data":
+        """A view of some rows, for prediction. They must start at a panel's start."""
+        panels = slice(rows.start // PANEL_ROWS, -(-rows.stop // PANEL_ROWS))
+        features = self.features
+        if isinstance(features, Strided):
+            features = features._replace(values=features.values[rows])
+        elif isinstance(features, Sparse):
+            features = features._replace(starts=features.starts[rows.start : rows.stop + 1])
+        else:
+            features = features[panels]
+        targets, errors = (None if a is None else a[panels] for a in (self.targets, self.errors))
+        return Data(rows.stop - rows.start, features, targets, self.tallies, errors)
+
+    def some_rows(self, index: np.ndarray) -> "Data":
+        """A copy of any rows. The tallies stay those of all rows."""
+        features = self.features
+        if isinstance(features, Strided):
+            xp = devices.namespace(features.values)
+            features = features._replace(values=features.values[xp.asarray(index)])
+        elif isinstance(features, Sparse):
+            features = Sparse.of(features.matrix()[index], features.offsets)
+        else:
+            features = _gather(features, index)
+        targets, errors = (
+            a if a is None else _gather(a, index) for a in (self.targets, self.errors)
+        )
+        if targets is not None:
+            targets[-1, -1, (len(index) - 1) % PANEL_ROWS + 1 :] = 0
+        return Data(len(index), features, targets, self.tallies, errors)
+
+    def weighted(self, factor: float) -> "Data":
+        """The same rows, each counting ``factor`` times as much."""
+        assert self.targets is not None
+        assert self.tallies is not None
+        if factor == 1:
+            return self
+        targets = self.targets.copy()
+        targets[:, -1] *= factor
+        return self._replace(targets=targets, tallies=self.tallies * [1, 1, factor])
+
+    @property
+    def total_weight(self) -> float:
+        assert self.tallies is not None
+        return float(self.tallies[self.tallies[:, 0] == 0, 2].sum())
+
+    @property
+    def nbytes(self) -> int:
+        """Of the inputs."""
+        parts = self.features if isinstance(self.features, tuple) else (self.features,)
+        return sum(getattr(part, "nbytes", 0) for part in parts)
+
+    def inputs(self) -> np.ndarray:
+        """[row, input], dense, so only for a few rows."""
+        features = self.features
+        if isinstance(features, Strided):
+            values = devices.to_host(features.values)
+            return ((values - features.center) * features.inverse_spread).astype(np.float32)
+        if isinstance(features, Sparse):
+            return features.matrix().toarray() - (
+                0 if features.offsets is None else features.offsets
+            )
+        return unpanel(devices.to_host(features), self.rows)[:, :-1]
+
+    def input_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each input's mean and variance."""
+        if not isinstance(self.features, Sparse):
+            inputs = self.inputs()
+            return inputs.mean(axis=0, dtype=np.float64), inputs.var(axis=0, dtype=np.float64)
+        matrix, offsets = self.features.matrix().astype(np.float64), self.features.offsets
+        mean = matrix.mean(axis=0)
+        variance = np.maximum(matrix.power(2).mean(axis=0) - mean**2, 0)
+        return mean - (0 if offsets is None else offsets), variance
+
+    def input_reach(self) -> np.ndarray:
+        """About the largest magnitude of each input."""
+        features = self.features
+        if isinstance(features, Sparse):
+            return abs(features.matrix()).max(axis=0).toarray().ravel()
+        if isinstance(features, Strided):
+            ends = [
+                devices.to_host(end(axis=0)) for end in (features.values.min, features.values.max)
+            ]
+            return np.abs((ends - features.center) * features.inverse_spread).max(axis=0)
+        ends = [devices.to_host(end(axis=0)) for end in (features.min, features.max)]
+        return np.abs(ends).max(axis=(0, 2))[:-1]
+
+    def targets_and_weights(self) -> tuple[np.ndarray, np.ndarray]:
+        """[row, target] and [row]."""
+        assert self.targets is not None
+        columns = unpanel(self.targets, self.rows)
+        return columns[:, :-1], columns[:, -1]
+
+
+def unpanel(panels: np.ndarray, rows: int) -> np.ndarray:
+    """[row, column]."""
+    return panels.transpose(0, 2, 1).reshape(-1, panels.shape[1])[:rows]
+
+
+def _gather(panels: np.ndarray, index: np.ndarray) -> np.ndarray:
+    padded = np.resize(index, (-(-len(index) // PANEL_ROWS), PANEL_ROWS))
+    xp = devices.namespace(panels)
+    panel, lane = map(xp.asarray, np.divmod(padded, PANEL_ROWS))
+    return xp.ascontiguousarray(panels[panel, :, lane].transpose(0, 2, 1))
