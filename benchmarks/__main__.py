@@ -10,6 +10,7 @@ BENCHMARKS = {
     "minibatch": "steps a second of SGHMC, VI, dropout and MAP, beside JAX and PyTorch",
     "methods": "quality, coverage and time of every method",
     "large": "covertype, Fashion-MNIST, and ten million rows from a memory map",
+    "estimators": "the default estimators on the standard tables, and beside bde",
     "gpu": "leapfrog steps a second on a GPU, beside JAX and NumPyro",
     "references": "agreement with posteriordb and with Neal's examples, and MCLMC's bias",
 }

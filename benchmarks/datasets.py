@@ -31,8 +31,8 @@ def folder(name: str) -> Path:
 def table(name: str) -> tuple[np.ndarray, np.ndarray]:
     """Inputs and target of a data set whose table has a header row and the target last."""
     (path,) = folder(name).glob("sample.csv*" if name == "covertype" else "data.csv*")
-    values = pd.read_csv(path).to_numpy(dtype=np.float64)
-    return values[:, :-1], values[:, -1]
+    frame = pd.read_csv(path)
+    return frame.iloc[:, :-1].to_numpy(dtype=np.float64), frame.iloc[:, -1].to_numpy()
 
 
 def uci_split(name: str, index: int) -> Split:

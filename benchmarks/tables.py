@@ -9,4 +9,4 @@ def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[objec
     cells.insert(1, ["-" * width for width in widths])
     print(f"\n{title}\n")
     for row in cells:
-        print("|", " | ".join(map(str.ljust, row, widths)), "|")
+        print("|", " | ".join(map(str.ljust, row, widths)), "|", flush=True)

@@ -27,6 +27,7 @@ LIKELIHOODS = {
     "gaussian-gamma": likelihoods.Gaussian(GammaPrecision(3.0, 1.0)),
     "gaussian-cauchy": likelihoods.Gaussian(HalfCauchy(1.0)),
     "heteroscedastic": likelihoods.Heteroscedastic(),
+    "heavy-heteroscedastic": likelihoods.Heteroscedastic(6.0),
     "student": likelihoods.StudentT(4.0, GammaPrecision(3.0, 1.0)),
     "bernoulli": likelihoods.Bernoulli(),
     "categorical": likelihoods.Categorical(),

@@ -48,7 +48,12 @@ def row_log_likelihood(likelihood, outputs, y, noise):
         terms = special.log_expit(np.where(y == 1, outputs, -outputs))
     elif isinstance(likelihood, likelihoods.Heteroscedastic):
         sd = np.hypot(np.exp(outputs[:, targets:]), noise)
-        terms = stats.norm.logpdf(y, outputs[:, :targets], sd)
+        law = (
+            stats.t(likelihood.df, outputs[:, :targets], sd)
+            if likelihood.df
+            else stats.norm(outputs[:, :targets], sd)
+        )
+        terms = law.logpdf(y)
     elif isinstance(likelihood, likelihoods.StudentT):
         terms = stats.t.logpdf(y, likelihood.df, outputs, noise)
     elif isinstance(likelihood, likelihoods.Poisson):
@@ -68,7 +73,12 @@ def simulate(likelihood, outputs, noise, random):
         return random.logistic(outputs) > 0
     if isinstance(likelihood, likelihoods.Heteroscedastic):
         mean, log_sd = np.split(outputs, 2, axis=-1)
-        return random.normal(mean, np.hypot(np.exp(log_sd), noise))
+        unit = (
+            random.standard_t(likelihood.df, mean.shape)
+            if likelihood.df
+            else random.standard_normal(mean.shape)
+        )
+        return mean + np.hypot(np.exp(log_sd), noise) * unit
     if isinstance(likelihood, likelihoods.StudentT):
         return outputs + noise * random.standard_t(likelihood.df, outputs.shape)
     if isinstance(likelihood, likelihoods.Poisson):

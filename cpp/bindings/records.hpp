@@ -121,10 +121,10 @@ Summary read_summary(Arrays& arrays, py::handle record, const Model& model, Inde
   summary.quantiles = optional_field<double>(arrays, record, "quantiles",
                                              {&summary.level_count, rows, likelihood.targets});
   if (!summary.quantiles) return summary;
-  require(likelihood.observation == Observation::gaussian ||
-              likelihood.observation == Observation::measured ||
-              likelihood.observation == Observation::heteroscedastic,
-          "quantiles need a normal likelihood");
+  require(columns == likelihood.targets, "quantiles need a likelihood for numbers");
+  summary.df = scalar_field<int>(record, "df");
+  require(summary.df == 0 || (summary.df >= 4 && summary.df <= 32 && summary.df % 2 == 0),
+          "df must be 0, or even and from 4 to 32");
   summary.levels = field<const double>(arrays, record, "levels", {summary.level_count, 2});
   return summary;
 }

@@ -108,9 +108,10 @@ class Table {
     const auto observation =
         checked_code<Observation>(scalar_field<Index>(table, "likelihood"), "unknown likelihood");
     const Index outputs = layers.back().outputs, scales = scalar_field<Index>(table, "noise");
-    require(observation == Observation::categorical
-                ? targets == 1
-                : outputs == targets * (observation == Observation::heteroscedastic ? 2 : 1),
+    const bool has_log_sds = observation == Observation::heteroscedastic ||
+                             observation == Observation::heavy_heteroscedastic;
+    require(observation == Observation::categorical ? targets == 1
+                                                    : outputs == targets * (has_log_sds ? 2 : 1),
             "the outputs do not match the targets");
     require(scales == absent || holds_scales(scales, targets), "the noise scales are out of range");
     const double df = scalar_field<double>(table, "likelihood_df");

@@ -103,8 +103,17 @@ class Climber {
 
     const Moments of_means{moments_, moments_ + size_};
     const Moments of_sds{moments_ + 2 * size_, moments_ + 3 * size_};
+    // Now and then a draw fits some row absurdly badly. Its gradient would throw every weight at
+    // once, and drown the others' for thousands of steps, so its length is capped.
+    constexpr double most_lengths = 10;
+    const Sums<2> squares = team_.template sums<2>(size_, [=](Index j) {
+      const float slope = gradient[j] * units[j];
+      return Sums<2, float>{slope * slope, of_means.square[j] * units[j] * units[j]};
+    });
+    const double cap = most_lengths * std::sqrt(squares.value[1] / squares.value[0]);
+    const float trust = squares.value[1] > 0 && cap < 1 ? float(cap) : 1.0f;
     team_.each(size_, [=](Index j) {
-      const float normal = sign * normals[j], slope = gradient[j] + normal / sds[j];
+      const float normal = sign * normals[j], slope = trust * (gradient[j] + normal / sds[j]);
       means[j] += rate * units[j] * of_means.step(j, slope);
       log_sds[j] += rate * of_sds.step(j, slope * sds[j] * normal);
     });

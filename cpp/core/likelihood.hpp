@@ -80,6 +80,8 @@ SALTUS_OUT_OF_LINE double student_t_normaliser(double df) {
   return log_gamma((df + 1) / 2) - log_gamma(df / 2) - std::log(df * pi) / 2;
 }
 
+SALTUS_FORMULA float variance_inflation(float df) { return df > 2 ? df / (df - 2) : HUGE_VALF; }
+
 // Its fit is at unit noise and its gain is the precision, so a new noise scale needs no new fit.
 struct Gaussian {
   template <class T>
@@ -152,8 +154,32 @@ struct StudentT {
   }
   template <class T, class Report>
   static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise noise, Report report) {
-    const float inflation = noise.df > 2 ? noise.df / (noise.df - 2) : HUGE_VALF;
-    report(k, outputs[k], splat<T>(noise.variance * inflation));
+    report(k, outputs[k], splat<T>(noise.variance * variance_inflation(noise.df)));
+  }
+};
+
+// `Heteroscedastic` with the tails of `StudentT`.
+struct HeavyHeteroscedastic {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index k, Observed<T> row, Noise noise) {
+    const T residual = row.y - outputs[k];
+    const T learned = exponential(2.0f * outputs[k + noise.stride]);
+    const T variance = learned + noise.variance + row.known;
+    const T precision = 1.0f / variance, scaled = residual * precision * (1.0f / noise.df);
+    const T widening = 1.0f + residual * scaled, pull = (noise.df + 1.0f) * scaled / widening;
+    outputs[k] = row.weight * pull;
+    outputs[k + noise.stride] = row.weight * (pull * residual - 1.0f) * (learned * precision);
+    const T tail = (noise.df + 1.0f) * logarithm_of_one_plus(residual * scaled);
+    return {-0.5f * (tail + logarithm(variance)), T{}};
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double, double, double df) {
+    return {student_t_normaliser(df), 0};
+  }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise noise, Report report) {
+    Heteroscedastic::predict(outputs, k, noise, [&](Index column, T mean, T variance) {
+      report(column, mean, variance * variance_inflation(noise.df));
+    });
   }
 };
 
@@ -288,6 +314,7 @@ SALTUS_FORMULA auto with_likelihood(Observation observation, Visitor visit) {
     case Observation::poisson: return visit(Poisson{});
     case Observation::negative_binomial: return visit(NegativeBinomial{});
     case Observation::measured: return visit(Measured{});
+    case Observation::heavy_heteroscedastic: return visit(HeavyHeteroscedastic{});
     default: return visit(Gaussian{});
   }
 }

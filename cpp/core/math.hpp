@@ -2,6 +2,7 @@
 // of floats. All of them pass NaN on, and none is more than a few units off in the last place.
 #pragma once
 
+#include <cmath>
 #include <cstring>
 
 #include "core/portable.hpp"
@@ -49,6 +50,16 @@ SALTUS_FORMULA T clamp(T x, float low, float high) {
 template <class T>
 SALTUS_FORMULA T magnitude(T x) {
   return reinterpret<T>(reinterpret<typename Words<T>::Unsigned>(x) & 0x7fffffffu);
+}
+
+// A compiler turns the loop over a vector's lanes into one instruction.
+template <class T>
+SALTUS_FORMULA T square_root(T x) {
+  float values[sizeof(T) / sizeof(float)];
+  memcpy(values, &x, sizeof x);
+  for (float& value : values) value = sqrtf(value);
+  memcpy(&x, values, sizeof x);
+  return x;
 }
 
 // Horner's rule, constant term first.

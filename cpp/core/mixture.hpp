@@ -21,14 +21,45 @@ SALTUS_FUNCTION void write_moments(double means, double squares, double spreads,
   out[2 * stride] = spreads / count;
 }
 
-// A quantile of a mixture of normals, by Newton's method inside a shrinking bracket.
+template <class T>
+struct Law {
+  T density, cdf;
+};
+
+// The standard normal if `df` is 0. Otherwise Student's t at unit variance, for an even df = 2 m,
+// whose tail is that of a binomial: m or more successes in 2 m - 1 trials.
+template <class T>
+SALTUS_FORMULA Law<T> unit_law(T z, int df) {
+  if (df == 0) {
+    const StandardNormal<T> normal(z);
+    return {normal.density, normal.cdf};
+  }
+  const int m = df / 2;
+  const float spare = float(df - 2);
+  const T size = at_most(magnitude(z), splat<T>(1e9f)), square = spare + size * size;
+  const T root = square_root(square), inverse = 1.0f / (square * (root + size));
+  const T success = (0.5f * spare) * root * inverse, failure = 1.0f - success;
+  T sum = splat<T>(1), failures = splat<T>(1), successes = splat<T>(1);
+  float ways = 1;
+  for (int i = 1; i < m; ++i) {
+    ways *= float(2 * m - i) / float(i);
+    failures *= failure;
+    successes *= success;
+    sum = sum * success + ways * failures;
+  }
+  const T tail = sum * successes * success;
+  const T slope = (0.5f * spare) * (root + size) * inverse / root;
+  return {(float(m) * ways) * successes * failures * slope, z < 0.0f ? tail : 1.0f - tail};
+}
+
+// A quantile of a mixture of `unit_law`s, by Newton's method inside a shrinking bracket.
 //
 // `component(i, mean, sd)` reads a component, and `any(mask)` says whether a comparison holds in
-// some lane. `z` is the standard normal's quantile at `probability`. A lane stops moving once it
+// some lane. `z` is the law's own quantile at `probability`. A lane stops moving once it
 // has converged, so its result does not depend on its neighbours.
 template <class T, class Component, class Any>
-SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, Component component,
-                                   Any any) {
+SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, int df,
+                                   Component component, Any any) {
   // Only the lower tail has full relative accuracy, so an upper quantile is found in the mirror.
   const float mirror = probability > 0.5 ? -1.0f : 1.0f;
   const float wanted = float(at_most(probability, 1 - probability) * double(count));
@@ -56,9 +87,9 @@ SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, Co
       for (Index i = first; i < at_most(first + run_length, count); ++i) {
         component(i, mean, sd);
         const T inverse = 1.0f / sd;
-        const StandardNormal<T> normal((x - mirror * mean) * inverse);
-        run += normal.cdf;
-        density += normal.density * inverse;
+        const Law<T> law = unit_law((x - mirror * mean) * inverse, df);
+        run += law.cdf;
+        density += law.density * inverse;
       }
       mass += run;
     }

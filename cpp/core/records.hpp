@@ -18,6 +18,7 @@ enum class Observation {
   poisson,
   negative_binomial,
   measured,
+  heavy_heteroscedastic,
   count
 };
 
@@ -262,9 +263,10 @@ struct Pullback {
 struct Summary {
   double* moments;       // [3, rows, columns]: mean, variance of the draws' means, mean spread
   double* log_prob;      // [rows]
-  double* quantiles;     // [level_count, rows, targets], of a mixture of normals
-  const double* levels;  // [level_count, 2]: a probability and its standard normal quantile
+  double* quantiles;     // [level_count, rows, targets]
+  const double* levels;  // [level_count, 2]: a probability, and its quantile at unit variance
   Index level_count;
+  int df;  // of the components for quantiles: 0 for normal ones, or even and at least 4
 };
 
 }  // namespace saltus

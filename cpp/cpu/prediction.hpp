@@ -230,7 +230,7 @@ inline void summarize_quantiles(const Job& job, const Draws& draws, const Summar
       predictor.each_prediction([&](Index draw, Index row, Index k, Vec mean, Vec variance) {
         float* to = run(k, row) + 2 * draw * lanes;
         store(to, mean);
-        for (int lane = 0; lane < lanes; ++lane) to[lanes + lane] = sqrtf(variance[lane]);
+        store(to + lanes, square_root(variance));
       });
       for (Index k = 0; k < targets; ++k) {
         for (Index row = 0; row < predictor.rows; row += lanes) {
@@ -239,9 +239,9 @@ inline void summarize_quantiles(const Job& job, const Draws& draws, const Summar
             sd = load(from + (2 * draw + 1) * lanes);
           };
           for (Index level = 0; level < summary.level_count; ++level) {
-            const Vec quantile = mixture_quantile<Vec>(draws.count, summary.levels[2 * level],
-                                                       summary.levels[2 * level + 1], component,
-                                                       [](auto mask) { return any(mask); });
+            const Vec quantile = mixture_quantile<Vec>(
+                draws.count, summary.levels[2 * level], summary.levels[2 * level + 1], summary.df,
+                component, [](auto mask) { return any(mask); });
             predictor.scatter(quantile, row,
                               summary.quantiles + level * job.data.rows * targets + k, targets);
           }

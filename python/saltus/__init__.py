@@ -1,5 +1,8 @@
 """Saltus samples the posterior of a Bayesian neural network."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from saltus import likelihoods, priors
 from saltus.backends import available_backends
 from saltus.inference.approximate import approximate
@@ -8,6 +11,7 @@ from saltus.inference.prior_draws import sample_prior
 from saltus.inference.run import sample
 from saltus.inference.samplers import HMC, MAMS, MCLMC, NUTS, SGHMC, SGLD
 from saltus.inference.target import Target
+from saltus.loading import load
 from saltus.model.model import Model
 from saltus.model.network import MLP
 from saltus.posterior.diagnosis import Diagnosis, SamplingWarning
@@ -15,7 +19,12 @@ from saltus.posterior.loo import Loo, compare
 from saltus.posterior.posterior import Posterior
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive, Predictive
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from saltus import plots, scores
+    from saltus.estimators.classifier import BNNClassifier
+    from saltus.estimators.regressor import BNNRegressor
+
+__version__ = "0.2.0"
 
 __all__ = [
     "HMC",
@@ -28,6 +37,8 @@ __all__ = [
     "SGHMC",
     "SGLD",
     "VI",
+    "BNNClassifier",
+    "BNNRegressor",
     "ClassPredictive",
     "Diagnosis",
     "Dropout",
@@ -45,7 +56,19 @@ __all__ = [
     "available_backends",
     "compare",
     "likelihoods",
+    "load",
+    "plots",
     "priors",
     "sample",
     "sample_prior",
+    "scores",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These bring in scikit-learn, pandas or Matplotlib, so they wait until they are asked for."""
+    if name in ("plots", "scores"):
+        return importlib.import_module(f"saltus.{name}")
+    if name in ("BNNClassifier", "BNNRegressor"):
+        return getattr(importlib.import_module(f"saltus.estimators.{name[3:].lower()}"), name)
+    raise AttributeError(f"module 'saltus' has no attribute {name!r}")

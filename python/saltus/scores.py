@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive
 
 _BINS = 15
+_ROWS_IN_GROUP, _MAX_GROUPS = 20, 12
 _LEVELS = np.r_[0.1:0.91:0.1, 0.95]
 
 
@@ -43,3 +44,60 @@ def calibration(predictive: ClassPredictive | NumericPredictive, y: ArrayLike) -
 def calibration_error(predictive: ClassPredictive | NumericPredictive, y: ArrayLike) -> float:
     """The mean gap between the claimed and the observed rates of ``calibration``."""
     return calibration(predictive, y).error
+
+
+class Assessment(NamedTuple):
+    """A summary of how some rows were predicted. It holds none of the rows themselves."""
+
+    target: str
+    source: str  # which rows, in words
+    held_out: bool
+    rows: int
+    scores: dict[str, float]
+    calibration: Calibration
+    confusion: np.ndarray | None  # [true class, predicted class], counts
+    # [group, 6]: for groups of rows in order of their prediction, its mean; the residuals' 5%, 50%
+    # and 95% quantiles; and the mean distances from the prediction to the 90% interval's ends.
+    residuals: np.ndarray | None
+
+
+def confusion(predictive: ClassPredictive, y: ArrayLike) -> np.ndarray:
+    """Counts by true class and predicted class, in the order of ``predictive.classes``."""
+    from sklearn.metrics import confusion_matrix
+
+    true, predicted = (predictive._coding.encode(np.ravel(each)) for each in (y, predictive.label))
+    return confusion_matrix(true, predicted, labels=np.arange(len(predictive.classes)))
+
+
+def assess(
+    predictive: ClassPredictive | NumericPredictive,
+    y: ArrayLike,
+    target: str,
+    source: str,
+    held_out: bool,
+) -> Assessment:
+    """For one target."""
+    curve, y = calibration(predictive, y), np.ravel(y)
+    scores = {"log-likelihood": float(predictive.log_prob(y).mean())}
+    about = target, source, held_out, len(y)
+    if isinstance(predictive, ClassPredictive):
+        scores |= {
+            "accuracy": float(np.mean(predictive.label == y)),
+            "calibration error": curve.error,
+        }
+        return Assessment(*about, scores, curve, confusion(predictive, y), None)
+
+    mean, (lower, upper) = predictive.mean, predictive.interval(0.9)
+    residuals = y - mean
+    scores["RMSE"] = float(np.sqrt(np.mean(residuals**2)))
+    scores["coverage of the 90% interval"] = float(np.mean((lower <= y) & (y <= upper)))
+    groups = np.array_split(np.argsort(mean), np.clip(len(y) // _ROWS_IN_GROUP, 1, _MAX_GROUPS))
+    bands = [
+        [
+            mean[g].mean(),
+            *np.quantile(residuals[g], [0.05, 0.5, 0.95]),
+            *((end - mean)[g].mean() for end in (lower, upper)),
+        ]
+        for g in groups
+    ]
+    return Assessment(*about, scores, curve, None, np.array(bands))

@@ -58,8 +58,10 @@ class Backend(NamedTuple):
             return CudaEngine(table, cancel)
         from saltus import _cpu
 
-        assert self.instruction_set is not None
-        return _cpu.Engine(table, self.instruction_set, self.threads, cancel)
+        # A pickle may have come from another processor.
+        usable = instruction_sets()
+        chosen = self.instruction_set if self.instruction_set in usable else usable[0]
+        return _cpu.Engine(table, chosen, self.threads, cancel)
 
 
 @functools.cache

@@ -27,6 +27,7 @@ STATISTICS = (
     "reached_max_treedepth",
 )
 NO_STEP_LIMIT = 1e20
+QUANTILE_DFS = range(4, 33, 2)
 LOT_RANGE = 1 << 16  # a dropout rate is rounded to a whole number of parts of this
 
 
@@ -192,10 +193,10 @@ class Summary(NamedTuple):
     # [3, row, column]: the mean, the variance of the draws' means, and the mean spread.
     moments: np.ndarray | None = None
     log_prob: np.ndarray | None = None  # [row]
-    quantiles: np.ndarray | None = None  # [level, row, target], of a mixture of normals
-    levels: np.ndarray | None = (
-        None  # [level, 2]: a probability, and the standard normal's quantile
-    )
+    quantiles: np.ndarray | None = None  # [level, row, target]
+    # [level, 2]: a probability, and a component's quantile at unit variance.
+    levels: np.ndarray | None = None
+    df: int = 0  # of the components: 0 for normal ones, or one of `QUANTILE_DFS` for Student-t
 
     def part(self, rows: slice) -> "Summary":
         """Views of some rows' results."""
@@ -204,6 +205,7 @@ class Summary(NamedTuple):
             None if self.log_prob is None else self.log_prob[rows],
             None if self.quantiles is None else self.quantiles[:, rows],
             self.levels,
+            self.df,
         )
 
 

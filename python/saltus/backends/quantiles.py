@@ -1,4 +1,4 @@
-"""Quantiles of a mixture of any SciPy distribution. Native kernels do only normal ones, faster."""
+"""Quantiles of a mixture of any SciPy distribution. Native kernels do the commonest, faster."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,10 +1,22 @@
 """The ``saltus`` command and its subcommands."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 import saltus
+from saltus.cli.options import (
+    Backend,
+    Decimal,
+    Encoding,
+    ModelPath,
+    Separator,
+    Sheet,
+    Threads,
+    check_output,
+    plain_errors,
+)
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -28,7 +40,7 @@ def main(
 
 @app.command()
 def demo(
-    backend: Annotated[str, typer.Option(help="auto, cpu, cuda or numba.")] = "auto",
+    backend: Backend = "auto",
     draws: Annotated[
         int, typer.Option(min=1, help="Transitions a chain, and as many to warm up.")
     ] = 100,
@@ -37,8 +49,122 @@ def demo(
     """Sample a network on scikit-learn's digits, and score it on images that it has not seen."""
     from saltus.cli.demo import run
 
-    try:
+    with plain_errors():
         run(backend, draws, seed)
-    except (ValueError, RuntimeError, MemoryError) as error:
-        typer.echo(f"Error: {error}", err=True)
-        raise typer.Exit(1) from None
+
+
+def _names(text: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=text, rich_help_panel="Columns")
+
+
+@app.command()
+def fit(
+    data: Annotated[Path, typer.Argument(help="A CSV, TSV, Excel or Parquet file.")],
+    target: Annotated[str, _names("The one to predict.")],
+    out: Annotated[Path, typer.Option(help="Where to save the model.")] = Path("model.saltus"),
+    task: Annotated[str, typer.Option(help="auto, regression or classification.")] = "auto",
+    holdout: Annotated[
+        float | None, typer.Option(help="A share of the rows to score on, and not to fit.")
+    ] = None,
+    group: Annotated[
+        str | None, _names("Holds out whole groups of this: a fifth, by default.")
+    ] = None,
+    drop: Annotated[list[str] | None, _names("Not an input. It may be repeated.")] = None,
+    categorical: Annotated[
+        list[str] | None, _names("Holds codes, and not numbers. It may be repeated.")
+    ] = None,
+    weight: Annotated[str | None, _names("How many times each row counts.")] = None,
+    error: Annotated[str | None, _names("The sd of each target's measurement error.")] = None,
+    method: Annotated[
+        str, typer.Option(help="auto, or a method's name, such as sghmc or vi.")
+    ] = "auto",
+    effort: Annotated[float, typer.Option(help="Multiplies the work.")] = 1.0,
+    seed: Annotated[int, typer.Option(min=0, help="Seeds the fit and the holdout.")] = 0,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8-sig",
+    sheet: Sheet = None,
+) -> None:
+    """Fit a model to a table, and say how each column was read."""
+    from saltus.cli.fit import Roles, run
+    from saltus.tables.files import Reading, read_table
+
+    with plain_errors():
+        check_output(out, data)
+        roles = Roles(target, group, weight, error, drop or [], categorical or [])
+        reading = Reading(separator, decimal, encoding, sheet)
+        table = read_table(data, [target], reading, also=roles.not_inputs + roles.categorical)
+        settings = {"method": method, "effort": effort, "random_state": seed, "backend": backend}
+        run(table, roles, task, holdout, out, settings | {"n_jobs": threads})
+
+
+@app.command()
+def predict(
+    model: ModelPath,
+    data: Annotated[Path, typer.Argument(help="A table with the model's columns, in any order.")],
+    out: Annotated[
+        Path | None, typer.Option(help="A CSV file. By default, standard output.")
+    ] = None,
+    interval: Annotated[float, typer.Option(help="The probability between lower and upper.")] = 0.9,
+    keep: Annotated[list[str] | None, _names("Copied to the output. It may be repeated.")] = None,
+    backend: Backend = "auto",
+    threads: Threads = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8-sig",
+    sheet: Sheet = None,
+) -> None:
+    """Write each row's prediction and interval, as CSV."""
+    from saltus.cli.predict import input_names, load_estimator, run
+    from saltus.model.arguments import fraction
+    from saltus.tables.files import Reading, read_table
+
+    with plain_errors():
+        if out is not None:
+            check_output(out, model, data)
+        estimator, reading = (
+            load_estimator(model, backend, threads),
+            Reading(separator, decimal, encoding, sheet),
+        )
+        table = read_table(data, input_names(estimator), reading, also=keep or [])
+        run(estimator, table, keep or [], fraction("--interval", interval), out)
+
+
+@app.command()
+def report(
+    model: ModelPath,
+    out: Annotated[
+        Path | None, typer.Option(help="By default, the model's name with .html.")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="New rows to score on, with their targets.")
+    ] = None,
+    target: Annotated[str | None, _names("In --data. By default, the one that was fitted.")] = None,
+    separator: Separator = None,
+    decimal: Decimal = None,
+    encoding: Encoding = "utf-8-sig",
+    sheet: Sheet = None,
+) -> None:
+    """Write one HTML page with the verdict, calibration, errors and relevance."""
+    from saltus.cli.predict import input_names, load_estimator
+    from saltus.cli.report import assess, page
+    from saltus.storage.atomic import replacing
+    from saltus.tables.files import Reading, read_table
+
+    with plain_errors():
+        out = out or model.with_suffix(".html")
+        check_output(out, model, data)
+        estimator = load_estimator(model)
+        assessment = getattr(estimator, "assessment_", None)
+        if data is not None:
+            target = target or (assessment and assessment.target)
+            if not target:
+                raise ValueError("This model does not know its target's name. Give --target.")
+            reading = Reading(separator, decimal, encoding, sheet)
+            table = read_table(data, [target, *input_names(estimator)], reading)
+            assessment = assess(estimator, table, target, data.name)
+        with replacing(out) as temporary:
+            temporary.write_text(page(estimator, assessment), encoding="utf-8")
+        typer.echo(f"Saved {out}")

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saltus import backends
+from saltus.backends import Backend
 from saltus.backends.blas import single_threaded_blas
 from saltus.inference.approximations import MLE, VI, Dropout, Laplace, Method
 from saltus.inference.climb import loosen_priors
@@ -19,7 +20,7 @@ from saltus.inference.start import Init, guess, start_chains
 from saltus.inference.supervise import Status, supervise
 from saltus.model import arguments
 from saltus.model.model import Model
-from saltus.model.problem import prepare
+from saltus.model.problem import Problem, prepare
 from saltus.posterior.posterior import Posterior
 from saltus.posterior.record import Record
 
@@ -58,6 +59,20 @@ def approximate(
     seed, progress = arguments.random_seed(seed), arguments.flag("progress", progress)
     chosen = backends.choose(backend, threads)
     problem = prepare(model, chosen.place(X), y, sample_weight, y_error, by_rows=True)
+    record = run_method(problem, chosen, method, draws, init, seed, progress)
+    return Posterior(replace(record, seconds=time.perf_counter() - start))
+
+
+def run_method(
+    problem: Problem,
+    chosen: Backend,
+    method: Method,
+    draws: int | None,
+    init: Init,
+    seed: int,
+    progress: bool,
+) -> Record:
+    start = time.perf_counter()
     size, chains = problem.table.size, getattr(method, "members", 1)
     if problem.data.total_weight == 0 and not isinstance(method, VI):
         raise ValueError("Every sample_weight is zero, so there is nothing to fit.")
@@ -82,19 +97,17 @@ def approximate(
     runner = Runner(fitted, chosen.engine(fitted.table, status.cancel), chosen.cores, state, status)
     with single_threaded_blas():
         result = supervise(Fit(runner, chosen, method, guesses, draws).run, status, progress)
-    return Posterior(
-        Record(
-            problem,
-            chosen,
-            result.weights,
-            np.repeat(result.scales[:, None], draws, axis=1),
-            stats={},
-            method=type(method).__name__,
-            exact=False,
-            seconds=time.perf_counter() - start,
-            origin="optimum" if result.center is None else "distribution",
-            info=result.info,
-            center=result.center,
-            linearised=isinstance(method, Laplace),
-        )
+    return Record(
+        problem,
+        chosen,
+        result.weights,
+        np.repeat(result.scales[:, None], draws, axis=1),
+        stats={},
+        method=type(method).__name__,
+        exact=False,
+        seconds=time.perf_counter() - start,
+        origin="optimum" if result.center is None else "distribution",
+        info=result.info,
+        center=result.center,
+        linearised=isinstance(method, Laplace),
     )

@@ -18,17 +18,19 @@ from saltus.inference.scales import evaluate, update_scales
 from saltus.inference.start import Guesses
 from saltus.model import arguments
 from saltus.model.priors import Family
+from saltus.model.scaling import Scaling
 from saltus.posterior.mixture import Mixture
 
 _ROUNDS, _TRACE_POINTS = 40, 10  # the latter in each round
-# The scales wait for the network to fit roughly, and are re-estimated after some rounds only.
-_FIRST_UPDATE, _ROUNDS_AN_UPDATE = 0.1, 3
+# The scales wait for the network to fit roughly, and then for it to follow each re-estimate.
+_FIRST_UPDATE, _ROUNDS_AN_UPDATE, _STEPS_AN_UPDATE = 0.1, 3, 50
 _ROWS_FOR_SCALES = 16384
 _VI_ROWS, _VI_PAIRS = 4096, 4
 _VI_FIRST_SD = 0.01  # in each weight's units
 # Multiply-adds for a full curvature: in each re-estimate of the scales, and for the result.
 _QUICK_CURVATURE, _FINAL_CURVATURE = 2e9, 2e11
 _NOISE_ROWS, _NOISE_DRAWS = 2048, 256
+_MOST_LEVERAGE = 0.4  # since these methods use less of their freedom than the mode does
 
 
 def default_epochs(rows: int) -> int:
@@ -92,6 +94,7 @@ class Fit:
         rate = method.learning_rate or default_rate(self.problem, batching)
         climb = Climb(self.runner, self.guesses.units, batching, steps, rate)
         rounds, trace = climb.rounds(_ROUNDS), []
+        rounds_an_update = max(rounds_an_update, math.ceil(_STEPS_AN_UPDATE * len(rounds) / steps))
         for index, some in enumerate(rounds):
             objective = climb.run(some, len(some) / steps)
             parts = np.array_split(objective, min(_TRACE_POINTS, len(some)), axis=1)
@@ -111,7 +114,7 @@ class Fit:
     def _mode(self, regularised: bool) -> np.ndarray:
         problem, table, chains = self.problem, self.table, self.chains
         data = problem.subsample(_ROWS_FOR_SCALES)
-        quick_rows = curvature.rows_for_full(problem, _QUICK_CURVATURE)
+        quick_rows = curvature.rows_for_full(problem, _QUICK_CURVATURE / len(chains.weights))
 
         def update(chain: int) -> None:
             weights, scales, shares = chains.weights[chain], chains.scales[chain], None
@@ -218,8 +221,23 @@ class Fit:
 
         table, scales, draws = self.table, self.chains.scales[0], draws[:_NOISE_DRAWS]
         data = self.problem.subsample(_NOISE_ROWS)
-        mixture = Mixture(self.problem, self.backend, Draws(draws, scales), data)
-        row_weights = data.targets_and_weights()[1]
+        if not table.learned[table.noise_span].any() or data.total_weight == 0:
+            return
+        noise = np.tile(table.noise_scales(scales), (len(draws), 1))
+        mixture = Mixture(self.problem, self.backend, Draws(draws, noise), data)
+        y, row_weights = data.targets_and_weights()
+        if table.has_additive_noise:
+            # New rows' residuals are larger, by about the factor of generalised cross-validation.
+            rows = curvature.rows_for_full(self.problem, _QUICK_CURVATURE)
+            gaussian = curvature.fit_gaussian(
+                self.problem, self.engine, self.chains.weights[0], scales, rows
+            )
+            leverage = min(
+                gaussian.shares().sum() / (y.shape[1] * data.total_weight), _MOST_LEVERAGE
+            )
+            y = y + (y - mixture.moments()[0]) * leverage / (1 - leverage)
+            targets = Scaling.identity(y.shape[1]).panels("y", y)
+            mixture = replace(mixture, data=data._replace(targets=targets))
         for index in (np.flatnonzero(table.learned[table.noise_span]) + table.noise).tolist():
 
             def loss(log_scale: float, index: int = index) -> float:

@@ -40,6 +40,17 @@ def _draw_weights(table: Table, scales: np.ndarray, random: np.random.Generator)
     return weights.clip(-arguments.LARGEST, arguments.LARGEST)
 
 
+def draw_prior(
+    table: Table, draws: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights and scales."""
+    scales = _draw_scales(table, draws, random)
+    weights = np.empty((draws, table.size), dtype=np.float32)
+    for draw in range(draws):
+        weights[draw] = _draw_weights(table, scales[draw], random)
+    return weights, scales
+
+
 def sample_prior(
     model: Model,
     X: ArrayLike,
@@ -60,10 +71,7 @@ def sample_prior(
     chosen = backends.choose(backend, threads)
     problem = prepare(model, chosen.place(X), y, None)
     require_memory(problem, chosen, 1, draws)
-    scales = _draw_scales(problem.table, draws, random)
-    weights = np.empty((draws, problem.table.size), dtype=np.float32)
-    for draw in range(draws):
-        weights[draw] = _draw_weights(problem.table, scales[draw], random)
+    weights, scales = draw_prior(problem.table, draws, random)
     seconds = time.perf_counter() - start
     method = "Direct sampling of the prior"
     return Posterior(

@@ -3,12 +3,13 @@
 import time
 import warnings
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saltus import backends
+from saltus.backends import Backend
 from saltus.backends.contract import STATISTICS, Dynamics, Trace
 from saltus.inference.memory import require_memory
 from saltus.inference.runner import Runner, State
@@ -19,7 +20,7 @@ from saltus.inference.warmup import Warmup
 from saltus.inference.warmup_minibatch import MinibatchWarmup
 from saltus.model import arguments
 from saltus.model.model import Model
-from saltus.model.problem import prepare
+from saltus.model.problem import Problem, prepare
 from saltus.posterior.diagnosis import SamplingWarning, quick_problems
 from saltus.posterior.posterior import Posterior
 from saltus.posterior.record import Record
@@ -30,6 +31,16 @@ _STATISTIC_TYPES = {
     "diverging": bool,
     "reached_max_treedepth": bool,
 }
+
+
+class Length(NamedTuple):
+    """As ``sample`` takes them."""
+
+    chains: int
+    warmup: int
+    draws: int
+    thin: int = 1
+    superchains: int | None = None
 
 
 def _statistics(trace: Trace, dynamics: Dynamics) -> dict[str, np.ndarray]:
@@ -102,10 +113,27 @@ def sample(
     problem = prepare(
         model, chosen.place(X), y, sample_weight, y_error, isinstance(sampler, Langevin)
     )
-    require_memory(problem, chosen, chains, draws // thin)
     if sample_weight is not None and not np.any(sample_weight):
         warnings.warn("Every sample_weight is zero, so this samples the prior.", stacklevel=2)
 
+    length = Length(chains, warmup, draws, thin, superchains)
+    record = run_chains(problem, chosen, sampler, length, init, seed, progress)
+    warn_if_untrusted(record, "See posterior.diagnose().")
+    return Posterior(replace(record, seconds=time.perf_counter() - start))
+
+
+def run_chains(
+    problem: Problem,
+    chosen: Backend,
+    sampler: Sampler,
+    length: Length,
+    init: Init,
+    seed: int,
+    progress: bool,
+) -> Record:
+    start = time.perf_counter()
+    chains, warmup, draws, thin, superchains = length
+    require_memory(problem, chosen, chains, draws // thin)
     temperature = getattr(sampler, "temperature", 1.0)
     tempered = replace(problem, data=problem.data.weighted(1 / temperature))
     guesses = guess(tempered)
@@ -139,7 +167,7 @@ def sample(
             "Use standardize=True, a smaller init, or wider priors and noise."
         )
     method, seconds = type(sampler).__name__, time.perf_counter() - start
-    record = Record(
+    return Record(
         problem,
         chosen,
         trace.weights,
@@ -151,7 +179,9 @@ def sample(
         superchains=superchains,
         info=info,
     )
+
+
+def warn_if_untrusted(record: Record, advice: str) -> None:
     if problems := quick_problems(record):
         message = " ".join(["These predictions cannot be trusted yet.", *problems])
-        warnings.warn(f"{message} See posterior.diagnose().", SamplingWarning, stacklevel=2)
-    return Posterior(record)
+        warnings.warn(f"{message} {advice}", SamplingWarning, stacklevel=3)

@@ -39,10 +39,10 @@ def _size(mean: np.ndarray, variance: np.ndarray, least: np.ndarray | float) -> 
 def guess(problem: Problem) -> Guesses:
     table, data, layout = problem.table, problem.data, problem.layout
     input_size, target_size = np.ones(table.widths[0]), np.ones(len(table.floors))
-    if not problem.model.standardize:
+    if problem.model.standardize is not True and problem.encoder is None:
         some = data.some_rows(evenly_spaced(data.rows, _ROWS_FOR_SIZES))
         input_size = _size(*some.input_moments(), data.input_reach() / _MOST_SIZES)
-        if problem.model.likelihood.takes == "numbers":
+        if problem.model.likelihood.takes == "numbers" and not problem.model.standardize:
             y = some.targets_and_weights()[0].astype(np.float64)
             target_size = _size(y.mean(axis=0), y.var(axis=0), 0.0)
     output_size = np.ones(table.widths[-1])
@@ -94,7 +94,7 @@ def _from_posterior(problem: Problem, init: Posterior, scales: np.ndarray) -> np
     """Chains start at the earlier chains' ends, then further back if there are more of them."""
     laps, source = np.divmod(np.arange(len(scales)), init.chains)
     draw = init.draws - 1 - laps * init.draws // (laps.max() + 1)
-    earlier = init.columns
+    earlier = init._problem.columns
     if earlier is not None and problem.columns is not None and earlier != problem.columns:
         raise ValueError(f"init was fitted on the columns {earlier}, but X has {problem.columns}.")
     for name, block in problem.layout.scales.items():

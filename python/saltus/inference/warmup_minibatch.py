@@ -35,7 +35,7 @@ _MIN_STEPS = 64
 _MIN_SWEEPS = 24  # for the step size to find its level in
 
 
-def _default_steps(epoch: float, batch: int, cyclical: bool) -> int:
+def default_steps(epoch: float, batch: int, cyclical: bool) -> int:
     """An epoch. Small data can afford more, up to the 64 gradients of an exact transition."""
     affordable = min(2**15 / batch, 64 * epoch, 2048)
     return math.ceil(max(epoch * (_CYCLE_EPOCHS if cyclical else 1), affordable, _MIN_STEPS))
@@ -53,7 +53,7 @@ class MinibatchWarmup:
         table, rows = runner.problem.table, runner.problem.data.rows
         batching = plan_batches(runner.problem, sampler.batch_size)
         self.epoch = rows / batching.rows  # in steps
-        self.steps = sampler.steps or _default_steps(self.epoch, batching.rows, sampler.cyclical)
+        self.steps = sampler.steps or default_steps(self.epoch, batching.rows, sampler.cyclical)
         self.as_given = transitions == 0 and sampler.step_size is not None
         memory = max(_MEMORY_EPOCHS * self.epoch, _MIN_MEMORY_STEPS)
         counted = min(rows / _ROWS_A_WEIGHT / table.size, 1 / 3)
@@ -85,7 +85,7 @@ class MinibatchWarmup:
     def _tune(self, transitions: int) -> Iterator[Stage]:
         """In sweeps of about an epoch, or down to a quarter of one if there would be too few."""
         steps = transitions * self.steps
-        usual = _default_steps(self.epoch, self.dynamics.batching.rows, cyclical=False)
+        usual = default_steps(self.epoch, self.dynamics.batching.rows, cyclical=False)
         length = min(usual, max(steps / _MIN_SWEEPS, self.epoch / 4, _MIN_STEPS), self.steps)
         sweeps = round(steps / length)
         settling = int(_SETTLING * sweeps)

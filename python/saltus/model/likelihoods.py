@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
+from saltus.model import arguments
 from saltus.model.priors import Scale, check_df, check_scale
 
 
@@ -20,6 +21,7 @@ class Observation(IntEnum):
     POISSON = 5
     NEGATIVE_BINOMIAL = 6
     MEASURED = 7  # a Gaussian, on rows with known errors
+    HEAVY_HETEROSCEDASTIC = 8
 
 
 class Likelihood:
@@ -29,8 +31,11 @@ class Likelihood:
     takes: ClassVar[Literal["numbers", "counts", "labels"]]
     # The key of its scale in `Posterior.scales`, if it has one.
     scale_name: ClassVar[str | None] = None
-    # Whether the mixture over draws is one of normals, whose quantiles the kernels find.
-    is_normal: ClassVar[bool] = False
+
+    @property
+    def code(self) -> Observation:
+        """The kernels' formula."""
+        return self.observation
 
     def __post_init__(self) -> None:
         check_scale(getattr(self, "scale", None))
@@ -72,22 +77,41 @@ class Gaussian(Likelihood):
     observation = Observation.GAUSSIAN
     takes = "numbers"
     scale_name = "noise"
-    is_normal = True
 
 
 @dataclass(frozen=True)
 class Heteroscedastic(Likelihood):
-    """Normal noise whose log standard deviation is a second output of the network."""
+    """Noise whose log scale is a second output of the network.
 
+    Args:
+        df: For Student-t noise, which outliers sway less. By default it is normal.
+    """
+
+    df: float | None = None
     observation = Observation.HETEROSCEDASTIC
     takes = "numbers"
-    is_normal = True
+
+    def __post_init__(self) -> None:
+        if self.df is not None:
+            arguments.positive("df", self.df, 2.01, 1e6)
+
+    @property
+    def code(self) -> Observation:
+        return self.observation if self.df is None else Observation.HEAVY_HETEROSCEDASTIC
+
+    def distribution(self, mean: np.ndarray, variance: np.ndarray, scale: np.ndarray) -> Any:
+        from scipy import stats
+
+        if self.df is None:
+            return super().distribution(mean, variance, scale)
+        return stats.t(self.df, mean, np.sqrt(variance * (1 - 2 / self.df)))
 
     def information(
         self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray
     ) -> np.ndarray:
-        learned = _exp(2 * outputs[:, len(shifts) :])
-        return np.c_[1 / (learned + variance), 2 * (learned / (learned + variance)) ** 2]
+        learned, tails = _exp(2 * outputs[:, len(shifts) :]), 1 / (self.df or np.inf)
+        total = learned + variance
+        return np.c_[(1 + tails) / total, 2 * (learned / total) ** 2] / (1 + 3 * tails)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from numpy.typing import ArrayLike
 
@@ -25,18 +25,20 @@ class Model:
             left out is normal, with a learned scale around ``1 / sqrt(fan-in)``.
         likelihood: How targets arise from the outputs.
         standardize: Whether the network, and so the priors, see inputs and numeric targets at zero
-            mean and unit variance. Results are in the data's units either way.
+            mean and unit variance. ``"targets"`` leaves the inputs as they are. Results are in
+            the data's units in every case.
     """
 
     network: MLP = MLP()
     prior: Prior | ARD | Mapping[str, Prior | ARD] | None = None
     likelihood: Likelihood = Gaussian()
-    standardize: bool = True
+    standardize: bool | Literal["targets"] = True
 
     def __post_init__(self) -> None:
         arguments.instance("network", self.network, MLP, "sl.MLP(hidden=(50,))")
         arguments.instance("likelihood", self.likelihood, Likelihood, "likelihoods.Gaussian()")
-        arguments.flag("standardize", self.standardize)
+        if not (isinstance(self.standardize, str) and self.standardize == "targets"):
+            object.__setattr__(self, "standardize", arguments.flag("standardize", self.standardize))
         if isinstance(self.prior, Mapping):
             object.__setattr__(self, "prior", dict(self.prior))
             for name, prior in self.prior.items():

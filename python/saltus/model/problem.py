@@ -1,7 +1,7 @@
 """A model joined to data: everything that inference and prediction start from."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,25 +11,53 @@ from saltus.model.arrays import PANEL_ROWS
 from saltus.model.data import ELEMENTS, Data, Sparse, Strided
 from saltus.model.model import Model
 from saltus.model.scaling import Scaling
-from saltus.model.table import Layout, Table, lower
+from saltus.model.table import Layout, Outputs, Table, lower
 from saltus.model.targets import TargetCoding, distinct, fit_targets
 
 # A memory map of more than this is never copied.
 _COPIED_BYTES = 1 << 28
 
 
+class Encoding(Protocol):
+    """An estimator's way from a raw table to the network's inputs."""
+
+    @property
+    def names(self) -> tuple[Any, ...]:
+        """Of the table's columns."""
+
+    @property
+    def named(self) -> bool:
+        """Whether those are a data frame's, and not just places."""
+
+    @property
+    def owners(self) -> np.ndarray:
+        """The column that each input comes from."""
+
+    def transform(self, X: Any) -> Any: ...
+
+
 @dataclass(frozen=True)
-class Problem:
+class Setup:
+    """What a model has learned about its data before any fitting. It holds none of the rows."""
+
     model: Model
     table: Table
     layout: Layout
+    outputs: Outputs
     columns: tuple[Any, ...] | None  # their names, if X was a data frame
     inputs: Scaling
     targets: TargetCoding
-    data: Data
+    encoder: Encoding | None
 
     def new_rows(self, X: Any) -> Data:
         """Rows to predict at. A data frame's columns are matched by name."""
+        values = self.read(X)
+        return Data(values.shape[0], _features(values, self.inputs, None, by_rows=False))
+
+    def read(self, X: Any) -> Any:
+        """Checked inputs, in the order that the network takes them."""
+        if self.encoder is not None:
+            X = self.encoder.transform(X)
         names = arrays.column_names(X)
         if self.columns is not None and names is not None and names != self.columns:
             missing = [name for name in self.columns if name not in names]
@@ -42,7 +70,7 @@ class Problem:
             raise ValueError(
                 f"X has shape {shape}, but the model needs (rows, {self.table.widths[0]})."
             )
-        return Data(values.shape[0], _features(values, self.inputs, None, by_rows=False))
+        return values
 
     def with_targets(self, data: Data, y: ArrayLike, y_error: ArrayLike | None = None) -> Data:
         shape = (data.rows, int(self.table.widths[0]))
@@ -50,6 +78,38 @@ class Problem:
         panels = self.targets.scaling.panels("y", values)
         errors = _error_panels(self.targets, y_error, shape, None)
         return data._replace(targets=panels, tallies=np.empty((0, 3)), errors=errors)
+
+    def join(
+        self,
+        inputs: Any,
+        y: np.ndarray,
+        weights: np.ndarray,
+        y_error: ArrayLike | None,
+        by_rows: bool,
+    ) -> "Problem":
+        """With checked training rows. Those of weight zero are dropped, unless they are on disk."""
+        keeps_all = weights.all() or not weights.any() or _stays_on_disk(inputs, by_rows)
+        kept = None if keeps_all else np.flatnonzero(weights)
+        values = self.targets.encode(y, weights > 0)
+        targets = self.targets.scaling.panels("y", values, kept)
+        kept_weights = weights if kept is None else weights[kept]
+        padding = len(targets) * PANEL_ROWS - len(kept_weights)
+        targets[:, -1] = np.pad(kept_weights, (0, padding)).reshape(-1, PANEL_ROWS)
+        data = Data(
+            len(kept_weights),
+            _features(inputs, self.inputs, kept, by_rows),
+            targets,
+            _tallies(self.model.likelihood.takes, values, weights),
+            _error_panels(self.targets, y_error, inputs.shape, kept),
+        )
+        table = self.table if y_error is None else self.table.with_errors()
+        fields: dict[str, Any] = vars(self) | {"table": table, "data": data}
+        return Problem(**fields)
+
+
+@dataclass(frozen=True)
+class Problem(Setup):
+    data: Data
 
     def subsample(self, most: int) -> Data:
         """At most this many of the training rows, always the same, weighted to stand for all."""
@@ -135,37 +195,20 @@ def prepare(
     sample_weight: ArrayLike | None,
     y_error: ArrayLike | None = None,
     by_rows: bool = False,
+    y_scaling: Scaling | None = None,
 ) -> Problem:
-    """Checks, standardises and lays out the data, ``by_rows`` if minibatches will be drawn.
-
-    Rows of weight zero are dropped, unless they stay on disk.
-    """
+    """Checks, standardises and lays out the data, ``by_rows`` if minibatches will be drawn."""
     arguments.instance("model", model, Model, "sl.Model(sl.MLP())")
     inputs = _read_inputs(X)
     shape = getattr(X, "shape", inputs.shape)
     labels = arrays.read_column("y", y, shape)
     weights = arrays.read_weights(sample_weight, shape)
-    coding, outputs = fit_targets(model, labels, weights)
+    coding, outputs = fit_targets(model, labels, weights, y_scaling)
     table, layout = lower(model, inputs.shape[1], outputs)
-    table = table if y_error is None else table.with_errors()
-
     scaling = Scaling.identity(inputs.shape[1])
-    if model.standardize:
+    if model.standardize is True:
         fit = sparse.fit_scaling if sparse.is_sparse(inputs) else Scaling.fit
         # Without biases, centring would bring an intercept in by the back door.
         scaling = fit(inputs, weights, model.network.bias)
-    keeps_all = weights.all() or not weights.any() or _stays_on_disk(inputs, by_rows)
-    kept = None if keeps_all else np.flatnonzero(weights)
-    values = coding.encode(labels, weights > 0)
-    targets = coding.scaling.panels("y", values, kept)
-    kept_weights = weights if kept is None else weights[kept]
-    padding = len(targets) * PANEL_ROWS - len(kept_weights)
-    targets[:, -1] = np.pad(kept_weights, (0, padding)).reshape(-1, PANEL_ROWS)
-    data = Data(
-        len(kept_weights),
-        _features(inputs, scaling, kept, by_rows),
-        targets,
-        _tallies(model.likelihood.takes, values, weights),
-        _error_panels(coding, y_error, shape, kept),
-    )
-    return Problem(model, table, layout, arrays.column_names(X), scaling, coding, data)
+    setup = Setup(model, table, layout, outputs, arrays.column_names(X), scaling, coding, None)
+    return setup.join(inputs, labels, weights, y_error, by_rows)

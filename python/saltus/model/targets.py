@@ -17,6 +17,8 @@ MAX_COUNT = 2**24  # float32 holds every whole number up to here
 MAX_CLASSES = 100_000
 # Of the target's sd. Below this, noise is lost in float32 rounding within a few layers.
 _SMALLEST_NOISE = 1e-4
+# Where one value has this share of the rows, as zero often does, the least noise is larger.
+_ATOM_SHARE, _ATOM_NOISE = 0.1, 0.02
 # Below this a negative binomial is a Poisson, and its normaliser starts to lose precision.
 _SMALLEST_DISPERSION = 1e-3
 _ROWS_FOR_RESOLUTION = 1 << 20
@@ -114,8 +116,8 @@ def _fit_labels(likelihood: Likelihood, y: np.ndarray, weights: np.ndarray) -> T
 
 
 def _resolution(values: np.ndarray) -> float:
-    """The spacing of the grid that all values lie on, or 0 if there is none."""
-    gaps = np.diff(np.unique(values).astype(np.float64))
+    """The spacing of the grid that sorted, distinct values lie on, or 0 if there is none."""
+    gaps = np.diff(values.astype(np.float64))
     if len(gaps) == 0:
         return 0.0
     multiples = gaps / gaps.min()
@@ -130,13 +132,17 @@ def _noise_floors(y: np.ndarray, weights: np.ndarray, spread: np.ndarray) -> np.
     zero, and gives every other value no probability.
     """
     some = slice(None, None, len(y) // _ROWS_FOR_RESOLUTION + 1)
-    rounding = np.array([_resolution(column[weights[some] > 0]) for column in y[some].T]) / np.sqrt(
-        12
+    tallies = [np.unique(column[weights[some] > 0], return_counts=True) for column in y[some].T]
+    rounding = np.array([_resolution(values) for values, _ in tallies]) / np.sqrt(12)
+    has_atom = [n.max(initial=0) > max(_ATOM_SHARE * n.sum(), 4) and len(n) > 1 for _, n in tallies]
+    return np.asarray(
+        np.maximum(rounding, np.where(has_atom, _ATOM_NOISE, _SMALLEST_NOISE) * spread)
     )
-    return np.asarray(np.maximum(rounding, _SMALLEST_NOISE * spread))
 
 
-def fit_targets(model: Model, y: np.ndarray, weights: np.ndarray) -> tuple[TargetCoding, Outputs]:
+def fit_targets(
+    model: Model, y: np.ndarray, weights: np.ndarray, given_scaling: Scaling | None = None
+) -> tuple[TargetCoding, Outputs]:
     """Learns the coding of ``y``, and what it decides about the network's outputs."""
     likelihood, centered = model.likelihood, model.network.bias
     if not weights.any():
@@ -150,7 +156,7 @@ def fit_targets(model: Model, y: np.ndarray, weights: np.ndarray) -> tuple[Targe
 
     values = _numbers(likelihood, y)
     count = values.shape[1]
-    fitted = Scaling.fit(values, weights, centered or likelihood.takes == "counts")
+    fitted = given_scaling or Scaling.fit(values, weights, centered or likelihood.takes == "counts")
     given: Scale | None = getattr(likelihood, "scale", None)
     scaling, shifts = Scaling.identity(count), np.zeros(count)
     if likelihood.takes == "counts":

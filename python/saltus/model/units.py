@@ -5,23 +5,23 @@ from collections.abc import Mapping
 import numpy as np
 
 from saltus.model.likelihoods import Observation
-from saltus.model.problem import Problem
+from saltus.model.problem import Setup
 from saltus.model.scaling import Scaling
 
 
-def _output_scaling(problem: Problem) -> Scaling:
+def _output_scaling(problem: Setup) -> Scaling:
     """``output in the data's units = center + spread * standardised output``."""
     table, scaling = problem.table, problem.targets.scaling
     if table.likelihood == Observation.CATEGORICAL:
         return Scaling.identity(table.widths[-1])
-    if table.likelihood == Observation.HETEROSCEDASTIC:
+    if problem.model.likelihood.observation == Observation.HETEROSCEDASTIC:
         log_sd_center = np.log(scaling.spread) * table.bias
         ones = np.ones_like(scaling.spread)
         return Scaling(np.r_[scaling.center, log_sd_center], np.r_[scaling.spread, ones])
     return Scaling(scaling.center + table.shifts, scaling.spread)
 
 
-def to_data_units(problem: Problem, flat: np.ndarray, group: str) -> np.ndarray:
+def to_data_units(problem: Setup, flat: np.ndarray, group: str) -> np.ndarray:
     """One group of the weights [..., size]. It is a view if its units need no change."""
     blocks = problem.layout.weights
     values = blocks[group].of(flat)
@@ -39,7 +39,7 @@ def to_data_units(problem: Problem, flat: np.ndarray, group: str) -> np.ndarray:
     return values
 
 
-def from_data_units(problem: Problem, groups: Mapping[str, np.ndarray]) -> np.ndarray:
+def from_data_units(problem: Setup, groups: Mapping[str, np.ndarray]) -> np.ndarray:
     """The standardised weights [chain, size], from each group [chain, ...] in the data's units."""
     parts = {name: np.array(groups[name], dtype=np.float64) for name in problem.layout.weights}
     last, outputs = len(problem.model.network.hidden), _output_scaling(problem)

@@ -68,7 +68,7 @@ class Probe:
             return ()
         own = self.means.var(axis=1).mean(axis=(1, 2))
         # With nothing to compare with, take the uncertainty that even a constant model would have.
-        least = self.variances.mean() / record.problem.data.rows
+        least = self.variances.mean() / record.rows
         expected = self.means.var(axis=(0, 1)).mean() if chains > 1 else least
         return tuple(np.flatnonzero(own < _FROZEN_SHARE * expected).tolist())
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from saltus.model.problem import Problem
 from saltus.posterior.record import Record
 
 try:
@@ -34,16 +35,17 @@ def to_datatree(
             variables[key] = _dimensions(name, values.ndim - 2), values
     inputs = {"units_0": [str(name) for name in problem.columns]} if problem.columns else {}
 
+    groups = {
+        "posterior": xarray.Dataset(variables, coords | inputs, {"inference_library": "saltus"}),
+        "sample_stats": xarray.Dataset({k: (_DRAW, v) for k, v in record.stats.items()}, coords),
+    }
+    if not isinstance(problem, Problem):
+        return xarray.DataTree.from_dict(groups)
     coding = problem.targets
     y = problem.data.targets_and_weights()[0] * coding.scaling.spread + coding.scaling.center
     y = y if coding.classes is None else coding.classes[y.astype(int)]
     observed = (("row", "target"), y) if coding.count > 1 else (("row",), y[:, 0])
-
-    groups = {
-        "posterior": xarray.Dataset(variables, coords | inputs, {"inference_library": "saltus"}),
-        "sample_stats": xarray.Dataset({k: (_DRAW, v) for k, v in record.stats.items()}, coords),
-        "observed_data": xarray.Dataset({"y": observed}),
-    }
+    groups["observed_data"] = xarray.Dataset({"y": observed})
     if pointwise:
         values = np.empty((chains, draws, problem.data.rows))
         for rows, piece in record.mixture(problem.data).pieces():

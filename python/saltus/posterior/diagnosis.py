@@ -87,8 +87,12 @@ class Diagnosis:
     def __bool__(self) -> bool:
         return self.ok
 
+    def sentences(self) -> list[str]:
+        """The verdict, and then its grounds."""
+        return self._on_chains() if self.origin == "chains" else self._on_approximation()
+
     def __repr__(self) -> str:
-        lines = self._on_chains() if self.origin == "chains" else self._on_approximation()
+        lines = self.sentences()
         return "\n".join(textwrap.fill(line, 88, subsequent_indent="  ") for line in lines)
 
     def _on_approximation(self) -> list[str]:
@@ -182,7 +186,7 @@ def _problems(record: Record, probe: Probe) -> tuple[float, tuple[str, ...]]:
 
 def quick_problems(record: Record) -> tuple[str, ...]:
     """The check at the end of every run, which must cost next to nothing."""
-    return _problems(record, Probe.of(record, record.problem.data, rows=64, draws=64))[1]
+    return _problems(record, Probe.of(record, record.data, rows=64, draws=64))[1]
 
 
 def diagnose(record: Record, data: Data) -> Diagnosis:

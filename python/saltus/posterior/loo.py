@@ -62,7 +62,7 @@ def leave_one_out(record: Record) -> Loo:
     from arviz_stats.base import array_stats
     from scipy.special import logsumexp
 
-    data = record.problem.data
+    data = record.data
     mixture = record.mixture(data)
     draws = len(mixture.draws.weights)
     if draws < MIN_DRAWS:

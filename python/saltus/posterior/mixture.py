@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saltus.backends import Backend
-from saltus.backends.contract import Draws, Readout, Summary
+from saltus.backends.contract import QUANTILE_DFS, Draws, Readout, Summary
 from saltus.model.arrays import panel_runs
 from saltus.model.data import Data
-from saltus.model.problem import Problem
+from saltus.model.problem import Setup
 
 # A piece that holds a value for every draw has at most this many, unless one panel has more.
 _PIECE_VALUES = 1 << 21
@@ -23,7 +23,7 @@ _CALL_PRODUCTS = 1 << 33
 class Mixture:
     """Everything here is in standardised units, but for log densities."""
 
-    problem: Problem
+    problem: Setup
     backend: Backend
     draws: Draws
     data: Data
@@ -69,16 +69,16 @@ class Mixture:
         """The SciPy distribution of numeric targets, [draw, row, target]."""
         return self.problem.model.likelihood.distribution(*self._parameters())
 
-    def _summarize(self, field: str, shape: tuple[int, ...], **extras: np.ndarray) -> np.ndarray:
+    def _summarize(self, field: str, shape: tuple[int, ...], **extras: Any) -> np.ndarray:
         """One field of a ``Summary``, in calls of bounded length."""
         engine = self.backend.engine(self.problem.table)
-        whole = Summary(**{field: np.empty(shape)}, **extras)
+        whole = Summary(**extras | {field: np.empty(shape)})
         most = self.backend.cores * max(_CALL_PRODUCTS // self.draws.weights.size, 512)
         for rows in panel_runs(self.data.rows, most):
             # Kernels write only to contiguous arrays.
             view = getattr(whole.part(rows), field)
             part = np.empty(view.shape)
-            engine.summarize(self.data.part(rows), self.draws, whole._replace(**{field: part}))
+            engine.summarize(self.data.part(rows), self.draws, Summary(**extras | {field: part}))
             view[...] = part
         return getattr(whole, field)
 
@@ -93,11 +93,18 @@ class Mixture:
         """[probability, row, target]."""
         likelihood = self.problem.model.likelihood
         shape = len(probabilities), self.data.rows, self.columns
-        if likelihood.is_normal:
-            from statistics import NormalDist
+        df = getattr(likelihood, "df", None) or 0
+        if likelihood.takes == "numbers" and (df == 0 or df in QUANTILE_DFS):
+            from scipy import special
 
-            levels = np.array([(p, NormalDist().inv_cdf(p)) for p in probabilities]).reshape(-1, 2)
-            return self._summarize("quantiles", shape, levels=levels)
+            units = (
+                special.stdtrit(df, probabilities) * np.sqrt(1 - 2 / df)
+                if df
+                else special.ndtri(probabilities)
+            )
+            return self._summarize(
+                "quantiles", shape, levels=np.c_[probabilities, units], df=int(df)
+            )
 
         from saltus.backends.quantiles import search_quantiles
 

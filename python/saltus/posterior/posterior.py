@@ -1,19 +1,21 @@
 """The result of a run."""
 
 import functools
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saltus.backends.contract import Readout
-from saltus.model import arguments
+from saltus.model import arguments, arrays
 from saltus.model.data import Data
 from saltus.model.model import Model
 from saltus.model.units import to_data_units
-from saltus.posterior import diagnosis, loo
+from saltus.posterior import diagnosis, loo, saving
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive
 from saltus.posterior.record import Record, evenly_spaced
+from saltus.storage import container
 
 if TYPE_CHECKING:
     import xarray
@@ -43,6 +45,11 @@ class Posterior:
         return int(self._record.weights.shape[1])
 
     @property
+    def rows(self) -> int:
+        """How many it was fitted to."""
+        return self._record.rows
+
+    @property
     def method(self) -> str:
         """The name of the sampler or approximation."""
         return self._record.method
@@ -60,7 +67,8 @@ class Posterior:
     @property
     def columns(self) -> tuple[Any, ...] | None:
         """The names of the inputs, if ``X`` was a data frame."""
-        return self._problem.columns
+        encoder = self._problem.encoder
+        return self._problem.columns if encoder is None or not encoder.named else encoder.names
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -155,18 +163,44 @@ class Posterior:
 
         A share is the input's sd times the posterior mean length of the weights that leave it. It
         is meant for an ``ARD`` or ``Horseshoe`` prior: under others, the weights of a useless input
-        stay as large as the prior makes them.
+        stay as large as the prior makes them. An estimator's posterior has one share a column.
         """
         weights = self._problem.layout.weights["w0"].of(self._record.weights)
         lengths = np.sqrt(np.einsum("cdio,cdio->cdi", weights, weights, dtype=np.float64))
-        features = self._problem.data.some_rows(evenly_spaced(self._problem.data.rows, 2**16))
-        reach = lengths.mean(axis=(0, 1)) * np.sqrt(features.input_moments()[1])
+        reach = lengths.mean(axis=(0, 1)) * self._record.input_sds()
+        if (encoder := self._problem.encoder) is not None:
+            reach = np.sqrt(np.bincount(encoder.owners, reach**2, len(encoder.names)))
         return reach / reach.sum() if reach.any() else reach
 
     def diagnose(self, X: ArrayLike | None = None) -> diagnosis.Diagnosis:
         """Whether the predictions can be trusted, judged at the training rows or at ``X``."""
-        data = self._problem.data if X is None else self._rows(X)
-        return diagnosis.diagnose(self._record, data)
+        record = self._record
+        if X is None and record.digest is not None:
+            return record.digest.diagnosis
+        return diagnosis.diagnose(record, record.data if X is None else self._rows(X))
+
+    def save(self, path: container.FilePath) -> None:
+        """Writes one file, for ``sl.load``. It holds no training rows."""
+        container.write(path, saving.to_tree(self._record))
+
+    def with_data(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        y_error: ArrayLike | None = None,
+    ) -> "Posterior":
+        """A loaded posterior with its training rows again, which ``loo`` needs."""
+        inputs = self._problem.read(X)
+        labels = arrays.read_column("y", y, inputs.shape)
+        weights = arrays.read_weights(sample_weight, inputs.shape)
+        problem = self._problem.join(inputs, labels, weights, y_error, by_rows=False)
+        if problem.data.rows != self._record.rows:
+            raise ValueError(
+                f"X has {problem.data.rows:,} rows that count, but the fit had "
+                f"{self._record.rows:,}."
+            )
+        return Posterior(replace(self._record, problem=problem))
 
     def loo(self) -> loo.Loo:
         """How well the model predicts each training row when it is left out, without refitting."""

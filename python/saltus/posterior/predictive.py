@@ -116,17 +116,23 @@ class ClassPredictive(Predictive):
     """Predictions of labels. Class axes come last, in the order of ``classes``."""
 
     def __init__(self, mixture: Mixture, prior_ratios: np.ndarray | None = None) -> None:
+        """``prior_ratios``, [row, target, class], reweights each draw's probabilities."""
         super().__init__(mixture)
         assert self._coding.classes is not None
         self.classes: np.ndarray = self._coding.classes
         self._prior_ratios = prior_ratios
+        # The part of those ratios that another class prior leaves in place.
+        self._sharpening: np.ndarray | float = 1.0
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(*values.shape[:-1], self._coding.count, len(self.classes))
 
-    def _shifted(self, proba: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _shifted(
+        self, proba: np.ndarray, rows: slice = slice(None)
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Bayes's rule for the new base rates, and its normaliser."""
-        joint = proba * self._prior_ratios
+        assert self._prior_ratios is not None
+        joint = proba * self._prior_ratios[rows]
         evidence = joint.sum(axis=-1, keepdims=True)
         return joint / evidence, evidence
 
@@ -158,7 +164,7 @@ class ClassPredictive(Predictive):
         expected = self._by_class(self._moments[2]).sum(axis=-1)
         if self._prior_ratios is not None:
             for rows, piece in self._mixture.pieces():
-                proba, evidence = self._shifted(self._by_class(piece.read(Readout.MEAN)))
+                proba, evidence = self._shifted(self._by_class(piece.read(Readout.MEAN)), rows)
                 expected[rows] = np.average(_entropy(proba), axis=0, weights=evidence[..., 0])
         return self._squeezed(np.maximum(_entropy(self._proba) - expected, 0))
 
@@ -171,7 +177,7 @@ class ClassPredictive(Predictive):
             if self._prior_ratios is None:
                 bounds[:, rows] = np.quantile(proba, tails, axis=0)
                 continue
-            proba, evidence = np.broadcast_arrays(*self._shifted(proba))
+            proba, evidence = np.broadcast_arrays(*self._shifted(proba, rows))
             bounds[:, rows] = np.quantile(
                 proba, tails, axis=0, weights=evidence, method="inverted_cdf"
             )
@@ -212,9 +218,21 @@ class ClassPredictive(Predictive):
         assert trained is not None
         if not trained.all():
             raise ValueError("with_class_prior needs training rows of every class.")
-        shifted = ClassPredictive(self._mixture, rates / trained)
-        shifted._moments = self._moments
-        return shifted
+        return self._reweighted(rates / trained * self._sharpening)
+
+    def _reweighted(self, ratios: np.ndarray) -> "ClassPredictive":
+        other = ClassPredictive(self._mixture, np.broadcast_to(ratios, self._proba.shape))
+        other._moments, other._sharpening = self._moments, self._sharpening
+        return other
+
+    def sharpened(self, power: float) -> "ClassPredictive":
+        """These predictions with each row's probabilities raised to a power, and normalised."""
+        if arguments.positive("power", power, 1, 10) == 1:
+            return self
+        ratios = (self._proba / self._proba.max(axis=-1, keepdims=True)) ** (power - 1)
+        other = self._reweighted(ratios * (1 if self._prior_ratios is None else self._prior_ratios))
+        other._sharpening = self._sharpening * ratios
+        return other
 
 
 def _entropy(proba: np.ndarray) -> np.ndarray:

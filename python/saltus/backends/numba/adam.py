@@ -46,8 +46,13 @@ def climb(
             entropy += log_sd + normals[j] ** 2 / 2 + LOG_SQRT_TWO_PI
         estimate(p, batch, stream)
         objective[step] = p.log_density[0] + constant + entropy
+        length = usual = 0.0
+        for j in range(len(log_sds)):
+            length += (gradient[j] * units[j]) ** 2
+            usual += moments[1, j] * units[j] ** 2
+        trust = min(10 * math.sqrt(usual / length), 1.0) if usual > 0 else 1.0
         for j, log_sd in enumerate(log_sds):
-            gradient[j] += normals[j] / math.exp(log_sd)
+            gradient[j] = trust * (gradient[j] + normals[j] / math.exp(log_sd))
             slopes[j] = gradient[j] * math.exp(log_sd) * normals[j]
         _step(means, gradient, moments, units, rate)
         if len(log_sds):

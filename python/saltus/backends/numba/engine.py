@@ -1,5 +1,6 @@
 """The kernel contract on Numba. It threads over chains, and over tiles in prediction."""
 
+import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -166,5 +167,7 @@ class NumbaEngine:
             if summary.moments is not None:
                 summary.moments[:, rows] = means.mean(0), means.var(0), spreads.mean(0)
             if summary.quantiles is not None and summary.levels is not None:
-                normals, levels = (means, np.sqrt(spreads)), summary.levels[:, 0]
-                summary.quantiles[:, rows] = search_quantiles(stats.norm, normals, levels, False)
+                df, levels = summary.df, summary.levels[:, 0]
+                law = functools.partial(stats.t, df) if df else stats.norm
+                components = means, np.sqrt(spreads * (1 - 2 / df if df else 1))
+                summary.quantiles[:, rows] = search_quantiles(law, components, levels, False)

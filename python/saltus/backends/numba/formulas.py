@@ -121,13 +121,17 @@ def score(
             square = residual * residual / variance
             fits[0, r] = -(square + math.log(variance)) / 2 - LOG_SQRT_TWO_PI
             f[r], log_sd[r] = residual / variance, (square - 1) * learned / variance
-    elif kind == Observation.STUDENT_T:
-        constant = _student_t_normaliser(df)
+    elif kind == Observation.STUDENT_T or kind == Observation.HEAVY_HETEROSCEDASTIC:
+        constant, varies = _student_t_normaliser(df), kind != Observation.STUDENT_T
+        log_sd = outputs[k + varies * len(outputs) // 2]
         for r in range(len(f)):
-            total = math.sqrt(scale * scale + known[r])
+            learned = _exp(2.0 * log_sd[r]) if varies else 0.0
+            total = math.sqrt(learned + scale * scale + known[r])
             z = (np.float64(y[r]) - f[r]) / total
             pull = (df + 1) * z / (df + z * z)
             fits[0, r] = constant - math.log(total) - (df + 1) / 2 * math.log1p(z * z / df)
+            # Without a second output, the next line overwrites this.
+            log_sd[r] = (pull * z - 1) * learned / total**2
             f[r], fits[1, r] = pull / total, (pull * z - 1) * (scale / total) ** 2
     elif kind == Observation.BERNOULLI:
         for r in range(len(f)):
@@ -185,9 +189,9 @@ def predict(
                 p = _exp(outputs[c, r] - top) / total
                 means[r, c], spreads[r, c] = p, -p * math.log(p)
         else:
-            if kind == Observation.HETEROSCEDASTIC:
+            if kind == Observation.HETEROSCEDASTIC or kind == Observation.HEAVY_HETEROSCEDASTIC:
                 variance += _exp(2.0 * outputs[k + len(outputs) // 2, r])
-            elif kind == Observation.STUDENT_T:
+            if kind == Observation.STUDENT_T or kind == Observation.HEAVY_HETEROSCEDASTIC:
                 variance *= df / (df - 2) if df > 2 else math.inf
             elif kind == Observation.POISSON or kind == Observation.NEGATIVE_BINOMIAL:
                 f = _exp(f + shift)

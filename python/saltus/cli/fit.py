@@ -1,0 +1,163 @@
+"""``saltus fit``."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from typer import echo
+
+import saltus as sl
+from saltus import scores
+from saltus.cli.options import notice
+from saltus.cli.targets import choose_task, read_labels
+from saltus.estimators.base import DataWarning
+from saltus.model import arguments
+from saltus.tables import cells
+from saltus.tables.encoder import Encoder
+
+_ROWS_TO_ASSESS = 20_000
+_GROUP_HOLDOUT = 0.2
+
+
+class Roles(NamedTuple):
+    """What the user has said about columns, by their names."""
+
+    target: str
+    group: str | None
+    weight: str | None
+    error: str | None
+    drop: list[str]
+    categorical: list[str]
+
+    @property
+    def not_inputs(self) -> list[str]:
+        return [name for name in (*self[:4], *self.drop) if name is not None]
+
+
+def _held_out(
+    count: int, share: float, groups: pd.Series | None, labels: np.ndarray | None, seed: int
+) -> np.ndarray:
+    """Marks the rows to score on. A class keeps its share of them, and some rows to train on."""
+    from sklearn.model_selection import GroupShuffleSplit
+
+    held, random = np.zeros(count, dtype=bool), np.random.default_rng(seed)
+    if groups is not None:
+        keys = cells.categories(groups)
+        if keys.isna().any():
+            cells.refuse(groups, keys.isna(), "names no group")
+        if keys.nunique() < 2:
+            raise ValueError(f"Column {groups.name!r} has only one group, so none can be held out.")
+        splitter = GroupShuffleSplit(1, test_size=share, random_state=seed % 2**32)
+        held[next(splitter.split(held, groups=keys.to_numpy(dtype=object)))[1]] = True
+        return held
+    codes = np.zeros(count) if labels is None else pd.factorize(labels, sort=True)[0]
+    for code in np.unique(codes):
+        rows = np.flatnonzero(codes == code)
+        held[random.choice(rows, min(round(share * len(rows)), len(rows) - 1), replace=False)] = (
+            True
+        )
+    if not held.any():
+        raise ValueError(f"--holdout {share} of {count:,} rows leaves none to score on.")
+    return held
+
+
+def _not_negative(column: pd.Series) -> np.ndarray:
+    values = cells.numbers(column)
+    if not np.all(values >= 0):
+        cells.refuse(column, ~(values >= 0), "is missing or negative")
+    return values
+
+
+def _show_columns(table: pd.DataFrame, roles: Roles, notes: dict[Any, str]) -> None:
+    notes = notes | dict.fromkeys(roles.drop, "left out: dropped")
+    notes |= {
+        getattr(roles, role): f"the {role}" for role in ("error", "weight", "group", "target")
+    }
+    width = min(max(len(name) for name in table.columns), 40)
+    for name in table.columns:
+        echo(f"  {name:<{width}}  {notes[name]}")
+
+
+def run(
+    table: pd.DataFrame,
+    roles: Roles,
+    task: str,
+    holdout: float | None,
+    out: Path,
+    settings: dict[str, Any],
+) -> None:
+    arguments.one_of("--task", task, ("auto", "regression", "classification"))
+    if absent := [name for name in roles.not_inputs + roles.categorical if name not in table]:
+        raise ValueError(
+            f"There is no column {absent[0]!r}. The columns are {list(table.columns)}."
+        )
+    task, reason = choose_task(table[roles.target]) if task == "auto" else (task, "--task says so")
+    classifies = task == "classification"
+    y = read_labels(table[roles.target]) if classifies else cells.numbers(table[roles.target])
+    if (missing := pd.isna(y)).any():
+        notice(f"{missing.sum():,} of {len(y):,} rows have no {roles.target!r}, and are left out.")
+        table, y = table[~missing], y[~missing]
+    y = pd.Series(y).infer_objects().to_numpy()
+    X = table.drop(columns=roles.not_inputs)
+    X = X.astype({name: "category" for name in roles.categorical if name in X})
+    if classifies and roles.error:
+        raise ValueError("--error is for a regression, and the task is classification.")
+    named = {"sample_weight": roles.weight, "y_error": roles.error}
+    extras = {key: _not_negative(table[name]) for key, name in named.items() if name}
+
+    held = np.zeros(len(y), dtype=bool)
+    if holdout is not None or roles.group:
+        share = arguments.fraction("--holdout", _GROUP_HOLDOUT if holdout is None else holdout)
+        groups = table[roles.group] if roles.group else None
+        held = _held_out(len(y), share, groups, y if classifies else None, settings["random_state"])
+    # This reads every row, so that a bad cell stops the command before the fit, and not after it.
+    notes = Encoder.fit(X).describe()
+    echo(f"Read {len(y):,} rows and {table.shape[1]} columns:")
+    _show_columns(table, roles, notes)
+    echo(f"Task: {task} of {roles.target!r}, since {reason}. --task overrides that.")
+
+    estimator = (sl.BNNClassifier if classifies else sl.BNNRegressor)(
+        verbose=sys.stderr.isatty(), **settings
+    )
+    with warnings.catch_warnings(action="ignore", category=DataWarning):
+        estimator.fit(X[~held], y[~held], **{key: values[~held] for key, values in extras.items()})
+    posterior = estimator.posterior_
+    exact = "exact" if posterior.diagnose().exact else "approximate"
+    echo(
+        f"Fitted {(~held).sum():,} rows by {posterior.method} ({exact}) in "
+        f"{posterior.seconds:.1f} s."
+    )
+
+    rows, source = (
+        np.flatnonzero(held),
+        f"held-out {'groups of ' + roles.group if roles.group else 'rows'}",
+    )
+    if posterior.classes is not None and (unseen := ~np.isin(y[rows], posterior.classes)).any():
+        notice(
+            f"{unseen.sum():,} held-out rows are of classes that the fit never saw, and are not "
+            "scored."
+        )
+        rows = rows[~unseen]
+    is_held_out = len(rows) > 0
+    if not is_held_out:
+        rows, source = (
+            np.random.default_rng(0).permutation(np.flatnonzero(~held))[:_ROWS_TO_ASSESS],
+            "training rows",
+        )
+    assessment = scores.assess(
+        estimator.predictive(X.iloc[rows]), y[rows], roles.target, source, is_held_out
+    )
+    estimator.assessment_ = assessment
+    advice = "" if is_held_out else ", which flatter it (--holdout 0.2 does not)"
+    echo(
+        f"On {len(rows):,} {source}{advice}:".replace(
+            "held-out groups", "rows from held-out groups"
+        )
+    )
+    for name, value in assessment.scores.items():
+        echo(f"  {name:<30}{value:.4g}")
+    estimator.save(out)
+    echo(f"Saved {out}")

@@ -1,0 +1,93 @@
+"""``saltus predict``."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import saltus as sl
+from saltus.cli.options import notice
+from saltus.estimators.base import Estimator
+from saltus.storage.atomic import replacing
+from saltus.tables import cells
+
+
+def load_estimator(path: Path, backend: str = "auto", threads: int | None = None) -> Estimator:
+    estimator = sl.load(path, backend=backend, threads=threads)
+    if not isinstance(estimator, Estimator) or not hasattr(estimator, "feature_names_in_"):
+        raise ValueError(
+            f"{path} does not know its columns by name. The command needs a model from saltus fit, "
+            "or an estimator that was fitted on a data frame."
+        )
+    return estimator
+
+
+def input_names(estimator: Estimator) -> list[str]:
+    return [estimator.encoder_.names[column.place] for column in estimator.encoder_.columns]
+
+
+def _as_text(column: pd.Series) -> pd.Series:
+    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
+    if pd.api.types.is_numeric_dtype(column):
+        return column
+    text = column.astype("str")
+    risky = text.str.match(r"\s*[-=+@]|[\t\r]") & ~text.str.fullmatch(
+        r"\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*"
+    )
+    return text.mask(risky, "'" + text)
+
+
+def _columns(predictive: Any, interval: float) -> dict[str, np.ndarray]:
+    if isinstance(predictive, sl.NumericPredictive):
+        parts = predictive.mean, predictive.std, *predictive.interval(interval)
+        named = dict(zip(("mean", "std", "lower", "upper"), parts, strict=True))
+        if predictive.mean.ndim == 1:
+            return named
+        return {
+            f"{name}_{k}": each for name, part in named.items() for k, each in enumerate(part.T)
+        }
+    proba = predictive.proba
+    chosen = np.arange(len(proba)), proba.argmax(axis=1)
+    lower, upper = (end[chosen] for end in predictive.proba_interval(interval))
+    columns = {
+        "label": predictive.label,
+        "probability": proba[chosen],
+        "lower": lower,
+        "upper": upper,
+    }
+    return columns | {
+        f"probability_{c}": p for c, p in zip(predictive.classes, proba.T, strict=True)
+    }
+
+
+def _notice_unseen(estimator: Estimator, table: pd.DataFrame) -> None:
+    for column in estimator.encoder_.columns:
+        if column.kind == "category":
+            name = estimator.encoder_.names[column.place]
+            keys = cells.categories(table[name]).dropna()
+            if len(unseen := keys[~keys.isin(column.categories + column.rare)]):
+                notice(
+                    f"{len(unseen):,} rows have a {name!r} that the fit never saw, such as "
+                    f"{unseen.iloc[0]!r}. It counts as none of the known ones."
+                )
+
+
+def run(
+    estimator: Estimator, table: pd.DataFrame, keep: list[str], interval: float, out: Path | None
+) -> None:
+    if absent := [name for name in keep if name not in table]:
+        raise ValueError(
+            f"There is no column {absent[0]!r} to keep. The columns are {list(table.columns)}."
+        )
+    results = pd.DataFrame(_columns(estimator.predictive(table), interval), index=table.index)
+    _notice_unseen(estimator, table)
+    kept = table[keep].rename(columns=lambda name: f"input_{name}" if name in results else name)
+    output = pd.concat([kept, results], axis=1).apply(_as_text)
+    output.columns = pd.Index(_as_text(pd.Series(output.columns)))
+    if out is None:
+        output.to_csv(sys.stdout, index=False, lineterminator="\n")
+        return
+    with replacing(out) as temporary:
+        output.to_csv(temporary, index=False)

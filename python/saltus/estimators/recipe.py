@@ -1,0 +1,123 @@
+"""The one rule that sets the network, its priors, the method and the budget for any table.
+
+It looks only at the table's shape. Its constants were chosen by cross-validation inside the
+training rows of the benchmarks' first splits, and on generated tables with useless columns.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from saltus.inference import approximations, samplers
+from saltus.inference.approximations import Ensemble, Method
+from saltus.inference.batching import plan_batches
+from saltus.inference.fitting import default_epochs
+from saltus.inference.run import Length
+from saltus.inference.samplers import MAMS, SGHMC, Langevin, Sampler
+from saltus.inference.warmup_minibatch import default_steps
+from saltus.model import arguments
+from saltus.model.data import Sparse
+from saltus.model.likelihoods import Heteroscedastic, Likelihood, StudentT
+from saltus.model.model import Model
+from saltus.model.network import MLP
+from saltus.model.priors import ARD, GammaPrecision
+from saltus.model.problem import Problem
+
+METHODS: dict[str, type] = {
+    name.lower(): getattr(module, name)
+    for module, names in (
+        (samplers, "MAMS HMC NUTS MCLMC SGHMC SGLD"),
+        (approximations, "Evidence Laplace Ensemble Dropout VI MAP MLE"),
+    )
+    for name in names.split()
+}
+_NOISE_DF = 8.0
+_SMALL_ROWS, _DEEP_ROWS, _MAX_WIDTH = 5000, 10_000, 128
+_CHAINS, _KEPT_DRAWS, _KEPT_WEIGHTS = 4, 1000, 1 << 24
+# The budget, in seconds on one nominal core. No clock is read, so a fit repeats on any machine.
+_SECONDS_FOR_THOUSAND_ROWS, _GROWTH = 6.4, 0.65
+# Gradients a chain: what an exact run needs, and what a small table has any use for.
+_LEAST_EXACT, _MOST_GRADIENTS = 2000, 100_000
+_LEAST_EPOCHS = 12
+_WARM_EFFORT = 1 / 3
+# With this many rows, in all and for each input, an ensemble finds a better start than the
+# sampler's
+# own short climb. With fewer it overfits, and the chains take long to undo that.
+_ROWS_FOR_START, _ROWS_AN_INPUT, _START_SHARE = 500, 50, 0.15
+
+
+class Plan(NamedTuple):
+    method: Sampler | Method
+    length: Length  # for a sampler
+    start: Method | None = None  # whose fit the chains start from
+
+
+def resolve(method: Any) -> Sampler | Method | None:
+    """None stands for ``"auto"``."""
+    if isinstance(method, Sampler | Method):
+        return method
+    name = method.lower() if isinstance(method, str) else method
+    return (
+        None if arguments.one_of("method", name, ("auto", *METHODS)) == "auto" else METHODS[name]()
+    )
+
+
+def noise(method: Sampler | Method | None) -> Likelihood:
+    """An optimiser would shrink an input-dependent noise onto the rows that it happens to fit."""
+    return StudentT(_NOISE_DF) if isinstance(method, Method) else Heteroscedastic(_NOISE_DF)
+
+
+def model(inputs: Any, likelihood: Likelihood, outputs: int) -> Model:
+    rows = inputs.shape[0]
+    least = 32 if likelihood.takes == "labels" else 24
+    width = max(least * max(rows / _SMALL_ROWS, 1) ** 0.43, outputs)
+    hidden = (4 * round(min(width, _MAX_WIDTH) / 4),) * (2 + (rows > _DEEP_ROWS))
+    return Model(MLP(hidden), {"w0": ARD(local=GammaPrecision(0.5, 0.5))}, likelihood, "targets")
+
+
+def _seconds_a_pass(problem: Problem, batch: int) -> float:
+    """Of one gradient on all rows, in batches of this size, on the nominal core."""
+    table, data = problem.table, problem.data
+    inputs, units = table.widths[:2].tolist()
+    flops = 6 * table.size - 2 * inputs * units
+    if isinstance(data.features, Sparse):
+        # A sparse product runs at a fraction of the speed, but skips the zeros.
+        flops += 4 * units * (8 * len(data.features.entries) / data.rows - inputs)
+    a_row = flops / 2.3e11 + 6e-11 * table.hidden_units + (3e-9 if batch == data.rows else 2e-8)
+    return data.rows * (a_row + (1.2e-9 * table.size + 5e-7) / batch)
+
+
+def _length(chains: int, transitions: float, warmup_share: float, size: int) -> Length:
+    warmup = max(round(transitions * warmup_share), 4)
+    draws = max(round(transitions) - warmup, 4)
+    kept = max(min(_KEPT_DRAWS, _KEPT_WEIGHTS // size) // chains, 4)
+    return Length(chains, warmup, draws, math.ceil(draws / kept))
+
+
+def plan(problem: Problem, method: Sampler | Method | None, effort: float, warm: bool) -> Plan:
+    rows, size = problem.data.rows, problem.table.size
+    effort *= _WARM_EFFORT if warm else 1
+    if isinstance(method, Method):
+        epochs = math.ceil(effort * (method.epochs or default_epochs(rows)))
+        return Plan(type(method)(**vars(method) | {"epochs": epochs}), Length(1, 0, 1))
+
+    seconds = _SECONDS_FOR_THOUSAND_ROWS * (rows / 1000) ** _GROWTH
+    gradients = effort * min(seconds / _CHAINS / _seconds_a_pass(problem, rows), _MOST_GRADIENTS)
+    batch = plan_batches(problem, getattr(method, "batch_size", None)).rows
+    epochs = effort * seconds / _seconds_a_pass(problem, batch)  # of all chains together
+    warmup_share = 0.3 if warm else 0.5
+    if method is None:
+        # A refit is as exact as the fit that it goes on from. Few rows gain nothing from batches.
+        exact = gradients / (_WARM_EFFORT if warm else 1) >= _LEAST_EXACT or rows < 8 * batch
+        method = MAMS() if exact else SGHMC(cyclical=epochs > 40 * _LEAST_EPOCHS)
+    if isinstance(method, Langevin):
+        chains = 2 if epochs < 4 * _LEAST_EXACT else _CHAINS
+        steps = method.steps or default_steps(rows / batch, batch, method.cyclical)
+        transitions = max(epochs / chains, _LEAST_EPOCHS) / (steps * batch / rows + 1 / 3)
+        return Plan(method, _length(chains, transitions, warmup_share, size))
+
+    gradients, start = max(gradients, effort * _LEAST_EXACT), None
+    if rows >= max(_ROWS_FOR_START, _ROWS_AN_INPUT * problem.table.widths[0]) and not warm:
+        start = Ensemble(_CHAINS, epochs=math.ceil(min(_START_SHARE * epochs / _CHAINS, 4000)))
+        gradients *= 1 - _START_SHARE
+    span = getattr(method, "steps", None) or method.max_steps
+    return Plan(method, _length(_CHAINS, gradients / (span + 2), warmup_share, size), start)

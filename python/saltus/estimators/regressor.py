@@ -1,0 +1,105 @@
+"""``sl.BNNRegressor``."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from saltus.estimators import recipe
+from saltus.estimators.base import Estimator, Rows
+from saltus.model import arguments, arrays
+from saltus.model.likelihoods import Heteroscedastic, Likelihood
+from saltus.model.scaling import Scaling
+
+# A target counts towards the scale as if it lay at most this many ranges of the middle 90% outside
+# it.
+_FARTHEST = 3
+
+
+class BNNRegressor(RegressorMixin, Estimator):
+    """A Bayesian neural network for numbers, which needs no settings.
+
+    Args:
+        method: ``"auto"`` samples exactly where that is affordable, and otherwise on minibatches.
+            Or any sampler or approximation, such as ``sl.VI()``, or its name.
+        effort: Multiplies the work. Twice as much takes twice as long.
+        hidden_layer_sizes: By default they follow from the table's shape, as do the next two.
+        activation: As for ``sl.MLP``.
+        prior: As for ``sl.Model``.
+        likelihood: By default, heavy-tailed noise whose scale depends on the inputs.
+        warm_start: Whether ``fit`` goes on from the last fit, with its network and preprocessing,
+            for a third of the work. Give it all the rows, old and new.
+        random_state: With the same number, machine and backend, a fit is the same to the bit.
+        n_jobs: Threads. ``None`` takes all that the process may use. They change no result.
+        backend: As for ``sl.sample``.
+        verbose: Whether to show a progress bar.
+
+    Attributes:
+        posterior_: The ``Posterior``. It takes tables as this estimator does.
+        method_: The name of the method that ran.
+    """
+
+    def __init__(
+        self,
+        *,
+        method: Any = "auto",
+        effort: float = 1.0,
+        hidden_layer_sizes: Any = None,
+        activation: str | None = None,
+        prior: Any = None,
+        likelihood: Likelihood | None = None,
+        warm_start: bool = False,
+        random_state: Any = 0,
+        n_jobs: int | None = None,
+        backend: str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self.method = method
+        self.effort = effort
+        self.hidden_layer_sizes = hidden_layer_sizes
+        self.activation = activation
+        self.prior = prior
+        self.likelihood = likelihood
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.backend = backend
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, y_error: Any = None) -> Self:
+        """Rows whose target is missing are left out, with a warning.
+
+        Args:
+            X: An array, a sparse matrix, or a pandas or Polars frame with columns of any kind.
+            sample_weight: How many times each row counts.
+            y_error: The sd of each target's known measurement error.
+        """
+        rows = self._rows(X, y, sample_weight, y_error)
+        return self._fit(rows._replace(y=arrays.finite_numbers("y", rows.y)), self._seed())
+
+    def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
+        likelihood = self.likelihood or recipe.noise(recipe.resolve(self.method))
+        arguments.instance("likelihood", likelihood, Likelihood, "likelihoods.Gaussian()")
+        if likelihood.takes == "labels":
+            raise ValueError(f"likelihood is {likelihood}, which is for labels. Use BNNClassifier.")
+        return likelihood, y.size // len(y) * (2 if isinstance(likelihood, Heteroscedastic) else 1)
+
+    def _y_scaling(self, rows: Rows) -> Scaling:
+        """One wild target must not shrink all the others to nothing."""
+        y = rows.y.reshape(len(rows.y), -1).astype(np.float64)
+        low, high = (
+            np.quantile(y, 0.05, 0, method="higher"),
+            np.quantile(y, 0.95, 0, method="lower"),
+        )
+        reach = np.where(high > low, _FARTHEST * (high - low), np.inf)
+        return Scaling.fit(y.clip(low - reach, high + reach), rows.weights, centered=True)
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """The mean and, if asked for, the sd of a new observation, noise included."""
+        predictive = self.predictive(X)
+        return (predictive.mean, predictive.std) if return_std else predictive.mean

@@ -1,0 +1,155 @@
+"""``saltus fit``, ``predict`` and ``report``."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import saltus as sl
+from saltus.cli.main import app
+from tests.estimators.tables import houses
+
+pytestmark = pytest.mark.filterwarnings("default::saltus.SamplingWarning")
+TABLE = pd.concat(houses(), axis=1).assign(ref=[f"{i:04}" for i in range(120)])
+FIT = "fit data.csv --effort 0.05 --target"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TABLE.to_csv("data.csv", index=False)
+
+
+def saltus(line, *more, succeeds=True):
+    result = CliRunner().invoke(app, [*line.split(), *more], catch_exceptions=False)
+    assert (result.exit_code == 0) == succeeds, result.output
+    return result
+
+
+def predictions(line):
+    return pd.read_csv(io.StringIO(saltus(line).stdout), dtype={"ref": str})
+
+
+def test_a_regression_from_file_to_report():
+    said = saltus(f"{FIT} price --holdout 0.25").stdout
+    for part in (
+        "town    category of 3",
+        "left out: an identifier",
+        "Task: regression",
+        "MAMS (exact)",
+        "On 30 held-out rows",
+    ):
+        assert part in said
+    output = predictions("predict model.saltus data.csv --keep ref --interval 0.8")
+    assert list(output) == ["ref", "mean", "std", "lower", "upper"]
+    assert output.ref.tolist() == TABLE.ref.tolist()
+    np.testing.assert_allclose(
+        [output.lower, output.upper], sl.load("model.saltus").predictive(TABLE).interval(0.8)
+    )
+    saltus("report model.saltus")
+    page = Path("model.html").read_text()
+    for part in ("Verdict", "Calibration", "Residuals", "Relevance", "30 held-out rows"):
+        assert part in page
+    assert "http" not in page.replace("base64,", " ").split("<img")[0]
+
+
+def test_a_classification_and_a_report_on_new_rows():
+    assert "Task: classification" in saltus(f"{FIT} town --out towns.saltus").stdout
+    output = predictions("predict towns.saltus data.csv")
+    assert list(output)[:5] == ["label", "probability", "lower", "upper", "probability_Hills"]
+    assert np.mean((output.label == "Hills") == (TABLE.town == "Hills")) > 0.9
+    pd.concat(houses(50, 1), axis=1).to_csv("new.csv", index=False)
+    saltus("report towns.saltus --data new.csv --out page.html")
+    for part in ("Confusion matrix", "50 rows of new.csv"):
+        assert part in Path("page.html").read_text()
+
+
+def test_whole_groups_are_held_out():
+    saltus(f"{FIT} price --group town --holdout 0.3")
+    fit = sl.load("model.saltus")
+    assert fit.assessment_.rows in TABLE.town.value_counts().tolist()
+    assert "town" not in fit.feature_names_in_
+
+
+@pytest.mark.parametrize(
+    ("values", "task"),
+    [
+        ([0, 1, 2], "classification"),
+        ([3, 7, 42], "classification"),
+        ([1.5, 9], "classification"),
+        ([3, 4, 5, 6, 7], "regression"),
+    ],
+)
+def test_the_task_follows_from_the_target(values, task):
+    TABLE.assign(price=np.resize(values, 120)).to_csv("data.csv", index=False)
+    assert f"Task: {task}" in saltus(f"{FIT} price --method map").stdout
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--seed 1",
+        "--drop age",
+        "--weight area",
+        "--error area",
+        "--categorical garden",
+        "--method hmc",
+    ],
+)
+def test_every_option_changes_the_model(option):
+    results = []
+    for line in (f"{FIT} price", f"{FIT} price {option}"):
+        saltus(line)
+        results.append(saltus("predict model.saltus data.csv").stdout)
+    assert results[0] != results[1]
+
+
+def test_names_and_labels_stay_text():
+    hostile = {"Hills": "=cmd()", "harbour": "<script>x</script>", "Old Town": "$a^$"}
+    table = TABLE.rename(columns={"area": "<img src=x>", "ref": "@id"}).replace(hostile)
+    table.assign(**{"@id": "+" + table["@id"] + "x"}).to_csv("data.csv", index=False)
+    saltus(f"{FIT} town")
+    output = predictions("predict model.saltus data.csv --keep @id")
+    assert output.columns[0] == "'@id"
+    assert output.iloc[0, 0] == "'+0000x"
+    assert "'=cmd()" in set(output.label)
+    saltus("report model.saltus")
+    page = Path("model.html").read_text()
+    assert "<script" not in page
+    assert "<img src=x" not in page
+    assert "&lt;script&gt;" in page
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        (f"{FIT} cost", "no header with 'cost'"),
+        ("fit absent.csv --target price", "No such file"),
+        ("fit bad.csv --target price", "'area' has 'oops' at line 9"),
+        (f"{FIT} price --drop absent", "no column 'absent'"),
+        (f"{FIT} price --holdout 2", "--holdout"),
+        (f"{FIT} price --method nonsense", "method must be one of"),
+        (f"{FIT} ref", "too many for classes"),
+        (f"{FIT} price --out data.csv", "would overwrite"),
+        (f"{FIT} price --out absent/model", "no folder"),
+        ("predict model.saltus bad.csv --out kept.csv", "'oops' at line 9"),
+        ("predict model.saltus narrow.csv --out kept.csv", "lacks the column"),
+        ("predict data.csv data.csv", "not a Saltus file"),
+        ("report model.saltus --data bad.csv --out kept.csv", "'oops' at line 9"),
+    ],
+)
+def test_an_error_is_one_message_and_damages_nothing(line, message):
+    saltus(f"{FIT} price --method map")
+    TABLE.assign(area=TABLE.area.astype(str).mask(TABLE.index == 7, "oops")).to_csv(
+        "bad.csv", index=False
+    )
+    TABLE.drop(columns="area").to_csv("narrow.csv")
+    Path("kept.csv").write_text("old")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    error = saltus(line, succeeds=False).stderr
+    assert message in error
+    assert len(error.splitlines()) == 1
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before

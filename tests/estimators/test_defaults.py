@@ -1,0 +1,110 @@
+"""The default rule is safe on awkward data."""
+
+import numpy as np
+import pytest
+from scipy import special
+from sklearn.datasets import load_digits
+
+import saltus as sl
+from tests.cases import sine
+from tests.estimators.tables import quick
+
+
+def awkward(case, rows, seed):
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((rows, {"irrelevant": 30, "wide": 150}.get(case, 3)))
+    y = 2 * np.sin(X[:, 0]) + X[:, 1] + 0.5 * random.standard_normal(rows)
+    if case == "skewed":
+        X = np.exp(3 * X)
+    if case in ("whole", "tied"):
+        y = np.round(y) if case == "whole" else np.maximum(y, 0)
+    if seed == 0 and case == "duplicated":
+        X[-60:], y[-60:] = X[:60], y[:60]
+    if seed == 0 and case == "outliers":
+        y[:2], X[2, 0] = (1e6, -40), 1e7
+    return X, y
+
+
+@pytest.mark.parametrize(
+    "case", ["whole", "tied", "duplicated", "outliers", "skewed", "irrelevant", "wide"]
+)
+def test_awkward_tables_give_honest_and_useful_predictions(case):
+    fit = quick(sl.BNNRegressor, *awkward(case, 100 if case == "wide" else 250, 0), effort=0.5)
+    X, y = awkward(case, 1000, 1)
+    predictive = fit.predictive(X)
+    lower, upper = predictive.interval(0.9)
+    assert 0.8 < np.mean((lower < y) & (y < upper)) < 0.97
+    assert predictive.log_prob(y).mean() > (-1.9 if case == "wide" else -1.15)
+    assert np.median(predictive.std) < y.std() * (1.1 if case == "wide" else 0.7)
+
+
+def test_uncertainty_grows_away_from_the_data():
+    fit = sl.BNNRegressor(effort=0.5).fit(*sine())
+    inside, outside = fit.predictive([[0.0], [8.0]]).epistemic_std
+    assert outside > 3 * inside
+
+
+def test_known_errors_are_honoured():
+    random = np.random.default_rng(0)
+    x, errors = random.uniform(-3, 3, (300, 1)), np.where(np.arange(300) % 3, 2.0, 0.05)
+    y = np.sin(x[:, 0]) + errors * random.standard_normal(300)
+    blind, told = (
+        quick(sl.BNNRegressor, x, y, each, effort=0.3).predictive(x)
+        for each in ({}, {"y_error": errors})
+    )
+    assert np.abs(told.mean - np.sin(x[:, 0])).mean() < 0.03
+    assert told.std.mean() < 0.15 < blind.std.mean()
+    assert told.log_prob(y, errors).mean() > blind.log_prob(y).mean() + 0.3
+
+
+def rare(rows, seed):
+    random = np.random.default_rng(seed)
+    X = random.standard_normal((rows, 2))
+    proba = special.expit(1.5 * X[:, 0] - 4.9)
+    return X, random.random(rows) < proba, proba
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"class_weight": "balanced"}, {"class_proportions": {False: 0.8, True: 0.2}}]
+)
+def test_two_percent_prevalence_stays_calibrated_or_is_brought_back(settings):
+    X, y, _ = rare(4000, 0)
+    fit = quick(sl.BNNClassifier, X, y, effort=0.1, hidden_layer_sizes=(4,), **settings)
+    X_new, _, truth = rare(4000, 1)
+    predictive = fit.predictive(X_new)
+    assert fit.class_prior_[1] == pytest.approx(y.mean())
+    assert (predictive.proba[:, 1].mean() > 3 * truth.mean()) == bool(settings)
+    restored = predictive.with_class_prior(fit.class_prior_).proba[:, 1]
+    assert restored.mean() == pytest.approx(truth.mean(), rel=0.25)
+    assert np.abs(restored - truth).mean() < 0.01
+    if "class_proportions" in settings:
+        assert fit.posterior_.rows == 5 * y.sum()
+
+
+def test_clean_classes_are_sharpened_and_noisy_ones_are_not():
+    X, y = load_digits(return_X_y=True)
+    fit = quick(sl.BNNClassifier, X[::3], y[::3], effort=0.3)
+    sharp, plain = fit.predictive(X[1::3]), fit.posterior_.predict(X[1::3])
+    assert fit.sharpness_ > 1.2
+    assert sharp.log_prob(y[1::3]).mean() > plain.log_prob(y[1::3]).mean() + 0.02
+    np.testing.assert_array_equal(sharp.label, plain.label)
+    np.testing.assert_allclose(
+        sharp.with_class_prior(fit.class_prior_).proba, sharp.proba, atol=1e-6
+    )
+    lower, upper = sharp.proba_interval(0.99)
+    assert np.mean((lower <= sharp.proba + 1e-3) & (sharp.proba <= upper + 1e-3)) > 0.97
+    assert quick(sl.BNNClassifier, X[::3], y[::3], effort=0.3, calibrate=False).sharpness_ == 1
+
+    random = np.random.default_rng(0)
+    X = random.standard_normal((600, 3))
+    assert quick(sl.BNNClassifier, X, random.logistic(X[:, 0]) > 0, effort=0.2).sharpness_ == 1
+
+
+@pytest.mark.parametrize("labels", [[-1, 1], [3, 7, 42], ["no", "yes"], [False, True], [0.0, 1.0]])
+def test_labels_round_trip_even_with_a_class_of_one_row(labels, tmp_path):
+    codes = np.r_[np.arange(39) * (len(labels) - 1) // 39, len(labels) - 1]
+    X, y = codes[:, None] * 1.0, [labels[code] for code in codes]
+    quick(sl.BNNClassifier, X, y).save(tmp_path / "model")
+    fit = sl.load(tmp_path / "model")
+    assert [(type(c), c) for c in fit.classes_.tolist()] == [(type(c), c) for c in labels]
+    assert fit.predict(X[:1]).tolist() == labels[:1]
