@@ -5,7 +5,7 @@ NATIVE := $(shell find cpp -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 SOURCES := pyproject.toml CMakeLists.txt $(NATIVE) $(shell find cmake cpp -name '*.cmake' -o -name CMakeLists.txt)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 
-.PHONY: demo test test-slow lint format bench clean
+.PHONY: demo test test-slow test-bridges lint format bench clean
 
 demo: .venv/built
 	$(BIN)/saltus demo
@@ -16,7 +16,10 @@ test: lint
 test-slow: .venv/built .venv/dev .venv/arviz
 	$(BIN)/pytest --numprocesses auto -m slow
 
-lint: .venv/built .venv/dev .venv/arviz
+test-bridges: .venv/built .venv/dev .venv/peers .venv/pymc .venv/botorch
+	$(BIN)/pytest tests/bridges tests/test_docs.py
+
+lint: .venv/built .venv/dev .venv/arviz .venv/dask
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -42,7 +45,7 @@ $(BIN)/python:
 	@touch $@
 
 # One extra's packages, without building Saltus again.
-.venv/dev .venv/arviz .venv/benchmarks .venv/peers: pyproject.toml | $(BIN)/python
+.venv/dev .venv/arviz .venv/dask .venv/benchmarks .venv/peers .venv/pymc .venv/botorch: pyproject.toml | $(BIN)/python
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(@F)'], sep='\n')" > $@.txt
 	$(INSTALL) --requirement $@.txt
 	@touch $@

@@ -11,6 +11,8 @@ BENCHMARKS = {
     "methods": "quality, coverage and time of every method",
     "large": "covertype, Fashion-MNIST, and ten million rows from a memory map",
     "estimators": "the default estimators on the standard tables, and beside bde",
+    "scale": "checkpoints, Dask workers, the JAX bridge and a custom likelihood",
+    "studies": "five published studies, reproduced",
     "gpu": "leapfrog steps a second on a GPU, beside JAX and NumPyro",
     "references": "agreement with posteriordb and with Neal's examples, and MCLMC's bias",
 }

@@ -5,7 +5,17 @@ import ast
 from tests.cuda.emulated import ROOT
 
 PACKAGE = ROOT / "python/saltus"
-LAYERS = ["model", "storage", "tables", "backends", "posterior", "inference", "estimators", "cli"]
+LAYERS = [
+    "model",
+    "storage",
+    "tables",
+    "backends",
+    "posterior",
+    "inference",
+    "bridges",
+    "estimators",
+    "cli",
+]
 
 
 def test_no_layer_imports_from_one_above_it():

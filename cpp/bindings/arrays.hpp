@@ -126,4 +126,19 @@ T scalar_field(py::handle record, const char* name) {
   }
 }
 
+// From a saltus.model.data.Callback, or None. The caller keeps the record alive.
+template <class Callback>
+Callback read_callback(HostArrays& arrays, py::handle record) {
+  if (record.is_none()) return {};
+  const py::object ctypes = py::module_::import("ctypes"),
+                   function = py::getattr(record, "function", py::none());
+  if (!py::isinstance(function, ctypes.attr("_CFuncPtr")))
+    throw py::type_error("function must be a ctypes function");
+  const auto address =
+      ctypes.attr("cast")(function, ctypes.attr("c_void_p")).attr("value").cast<std::uintptr_t>();
+  Index length;
+  return {reinterpret_cast<decltype(Callback::function)>(address),
+          field<double>(arrays, record, "context", {&length})};
+}
+
 }  // namespace saltus::bindings

@@ -49,7 +49,10 @@ class Engine {
 
   // `allocate(bytes)` returns a zeroed array of uint8, and keeps it until the stream is done.
   Engine(py::handle table, std::uintptr_t stream, py::function allocate, py::object cancel)
-      : table_(table), stream_(stream), allocate_(allocate), cancel_(cancel) {}
+      : table_(table), stream_(stream), allocate_(allocate), cancel_(cancel) {
+    require(model().likelihood.observation != Observation::custom,
+            "a GPU cannot call a custom likelihood");
+  }
 
   const Model& model() const { return table_.model; }
 

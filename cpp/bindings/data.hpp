@@ -62,6 +62,8 @@ Data read_data(Arrays& arrays, py::handle record, const Model& model, bool needs
     data.strided = read_strided(arrays, features, data.rows, inputs);
   }
   if (!needs_targets) return data;
+  if constexpr (Arrays::readable_here)
+    data.relay = read_callback<Relay>(arrays, py::object(record.attr("relay")));
   const Index targets = model.likelihood.targets;
   data.targets = field<const float>(arrays, record, "targets", {panels, targets + 1, panel_rows});
   data.errors =

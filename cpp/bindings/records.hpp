@@ -139,6 +139,8 @@ Evaluation read_evaluation(Arrays& arrays, py::handle record, const Model& model
   evaluation.log_density = field<double>(arrays, record, "log_density", {count});
   evaluation.weight_gradient = field<float>(arrays, record, "weight_gradient", {count, size});
   evaluation.scale_gradient = field<double>(arrays, record, "scale_gradient", {count, scales});
+  evaluation.sums =
+      optional_field<double>(arrays, record, "sums", {count, 2 * model.likelihood.targets});
   return evaluation;
 }
 

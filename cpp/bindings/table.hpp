@@ -36,6 +36,8 @@ class Table {
   std::vector<double> floors, shifts;
 
  private:
+  py::object callback_;
+
   bool holds_scales(Index first, Index count) const {
     return first >= 0 && first <= model.scale_count - count;
   }
@@ -110,13 +112,19 @@ class Table {
     const Index outputs = layers.back().outputs, scales = scalar_field<Index>(table, "noise");
     const bool has_log_sds = observation == Observation::heteroscedastic ||
                              observation == Observation::heavy_heteroscedastic;
-    require(observation == Observation::categorical ? targets == 1
-                                                    : outputs == targets * (has_log_sds ? 2 : 1),
+    require(observation == Observation::categorical || observation == Observation::custom
+                ? targets == 1
+                : outputs == targets * (has_log_sds ? 2 : 1),
             "the outputs do not match the targets");
     require(scales == absent || holds_scales(scales, targets), "the noise scales are out of range");
     const double df = scalar_field<double>(table, "likelihood_df");
     require(df > 0, "the likelihood's df must be positive");
-    model.likelihood = {observation, targets, outputs, df, scales, floors.data(), shifts.data()};
+    callback_ = table.attr("custom");
+    const auto custom = read_callback<CustomLikelihood>(arrays, callback_);
+    require((observation == Observation::custom) == bool(custom.function),
+            "a custom likelihood, and no other, needs a function");
+    model.likelihood = {observation, targets,       outputs,       df,
+                        scales,      floors.data(), shifts.data(), custom};
   }
 };
 

@@ -30,12 +30,18 @@ struct Columns {
 // What the formulas need to know about one target, at the present noise scale.
 struct Noise {
   float variance, precision, df, shift;
-  Index stride;  // between a target's outputs, or the number of classes
+  Index stride;  // between a target's outputs or, if one target has them all, their number
+  const CustomLikelihood* custom;
 
   SALTUS_FUNCTION static Noise of(const Likelihood& likelihood, Index target, double scale) {
-    const bool classes = likelihood.observation == Observation::categorical;
-    return {float(scale * scale), float(1 / (scale * scale)), float(likelihood.df),
-            float(likelihood.shifts[target]), classes ? likelihood.outputs : likelihood.targets};
+    const bool classes = likelihood.observation == Observation::categorical ||
+                         likelihood.observation == Observation::custom;
+    return {float(scale * scale),
+            float(1 / (scale * scale)),
+            float(likelihood.df),
+            float(likelihood.shifts[target]),
+            classes ? likelihood.outputs : likelihood.targets,
+            &likelihood.custom};
   }
 };
 
@@ -304,6 +310,29 @@ struct NegativeBinomial {
   }
 };
 
+#ifndef __CUDACC__
+// One target. Python makes the predictions, from the outputs.
+struct Custom {
+  template <class T>
+  static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index, Observed<T> row, Noise noise) {
+    constexpr Index rows = sizeof(T) / sizeof(float);
+    float y[rows], fits[rows];
+    memcpy(y, &row.y, sizeof y);
+    noise.custom->function(noise.custom->context, y, reinterpret_cast<float*>(outputs.first),
+                           outputs.stride * rows, fits, rows);
+    for (Index c = 0; c < noise.stride; ++c) outputs[c] *= row.weight;
+    Score<T> result{};
+    memcpy(&result.fit, fits, sizeof fits);
+    return result;
+  }
+  static SALTUS_FUNCTION Normaliser normaliser(double, double, double) { return {0, 0}; }
+  template <class T, class Report>
+  static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise, Report report) {
+    report(k, outputs[k], T{});
+  }
+};
+#endif
+
 template <class Visitor>
 SALTUS_FORMULA auto with_likelihood(Observation observation, Visitor visit) {
   switch (observation) {
@@ -315,6 +344,9 @@ SALTUS_FORMULA auto with_likelihood(Observation observation, Visitor visit) {
     case Observation::negative_binomial: return visit(NegativeBinomial{});
     case Observation::measured: return visit(Measured{});
     case Observation::heavy_heteroscedastic: return visit(HeavyHeteroscedastic{});
+#ifndef __CUDACC__
+    case Observation::custom: return visit(Custom{});
+#endif
     default: return visit(Gaussian{});
   }
 }

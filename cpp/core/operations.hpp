@@ -42,7 +42,10 @@ class Evaluator {
     at_.evaluate(request_.weights, request_.scales, chain);
     const double log_density = joint_log_density(posterior, at_.point);
     scale_gradient(posterior, at_.point, slopes_);
-    copy(posterior.team, size, posterior.gradient(), request_.weight_gradient + chain * size);
+    const Index sums = 2 * posterior.model.likelihood.targets;
+    if (request_.sums) copy(posterior.team, sums, at_.point.sums, request_.sums + chain * sums);
+    const float* gradient = request_.sums ? at_.point.data_gradient : posterior.gradient();
+    copy(posterior.team, size, gradient, request_.weight_gradient + chain * size);
     copy(posterior.team, scales, slopes_, request_.scale_gradient + chain * scales);
     posterior.team.once([&] { request_.log_density[chain] = log_density; });
   }

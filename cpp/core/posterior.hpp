@@ -21,6 +21,7 @@ struct Pass {
   const Target* targets;
   float* gradient;
   double* sums;
+  const double* scales;  // that the targets were made from
 };
 
 // It is called by the whole team.
@@ -160,19 +161,19 @@ class Posterior {
 
   SALTUS_FUNCTION void evaluate(Point& point) {
     float* gradient = differentiates ? point.data_gradient : nullptr;
-    kernel_({{rows()}, point.position, targets_, gradient, point.sums});
+    kernel_({{rows()}, point.position, targets_, gradient, point.sums, scales});
     combine(point);
   }
 
   // An unbiased estimate of what `evaluate` gives.
   SALTUS_FUNCTION void estimate(Point& point, const Batch& batch) {
-    kernel_({batch, point.position, targets_, point.data_gradient, point.sums});
+    kernel_({batch, point.position, targets_, point.data_gradient, point.sums, scales});
     combine(point);
   }
 
   // Updates the point's sums alone, at a third of the cost.
   SALTUS_FUNCTION void evaluate_fit(Point& point) {
-    kernel_({{rows()}, point.position, targets_, nullptr, point.sums});
+    kernel_({{rows()}, point.position, targets_, nullptr, point.sums, scales});
   }
 
   // Adds the prior to the data's share. Terms that are constant in the weights are left out.

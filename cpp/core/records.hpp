@@ -19,6 +19,7 @@ enum class Observation {
   negative_binomial,
   measured,
   heavy_heteroscedastic,
+  custom,
   count
 };
 
@@ -53,6 +54,19 @@ struct Hyperprior {
   double first, second;
 };
 
+// A function of the user's, which only the CPU can call, and the memory that it is handed.
+template <class... Arguments>
+struct Callback {
+  void (*function)(double* context, Arguments...);
+  double* context;
+};
+
+// Arguments: targets, outputs, the stride between a row's outputs, log likelihoods, and the number
+// of rows. It overwrites the outputs with the derivatives.
+using CustomLikelihood = Callback<const float*, float*, Index, float*, Index>;
+// Makes a `Pass` elsewhere. Arguments: weights, scales, gradient and sums.
+using Relay = Callback<const float*, const double*, float*, double*>;
+
 struct Likelihood {
   Observation observation;
   Index targets, outputs;
@@ -60,6 +74,7 @@ struct Likelihood {
   Index scales;          // first of one noise scale a target
   const double* floors;  // [targets], added to the noise scale in quadrature
   const double* shifts;  // [targets], added to the log of a count's mean
+  CustomLikelihood custom;
 };
 
 struct Model {
@@ -104,6 +119,7 @@ struct Data {
   Index rows;
   const double* tallies;  // [tally, 3]: target, value, total weight of the rows that have it
   Index tally_count;
+  Relay relay;  // if it has a function, that stands in for these rows
 };
 
 // How each step chooses its rows and units. core/minibatch.hpp describes the shuffle.
@@ -196,6 +212,8 @@ struct Evaluation {
   double* log_density;
   float* weight_gradient;
   double* scale_gradient;
+  // Null, or those of a `Pass`. The weights' gradient is then also the pass's own.
+  double* sums;
 };
 
 // A schedule for `optimize`, and the state that it carries from call to call.

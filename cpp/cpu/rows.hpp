@@ -19,6 +19,7 @@ inline namespace SALTUS_TARGET {
 // A round number of segments divides evenly among the usual numbers of threads.
 inline Index count_segments(const Network& network, const Data& data, Index rows) {
   constexpr Index min_products = 1 << 19, round = 8;
+  if (data.relay.function) return 1;
   Index min_rows = 1024, products = network.size;
   if (const Index* starts = data.sparse.starts) {
     const auto [inputs, units, start] = network.layers[0];
@@ -47,6 +48,10 @@ class RowKernel {
   }
 
   void operator()(const Pass& pass) {
+    if (const auto [relay, context] = data_.relay; relay) {
+      float* gradient = pass.gradient ? pass.gradient : members_[0].gradient;
+      return relay(context, pass.weights, pass.scales, gradient, pass.sums);
+    }
     if (pass.batch.rows != pass_.batch.rows) {
       segments_ = count_segments(model_.network, data_, pass.batch.rows);
     }

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from saltus import likelihoods, priors
 from saltus.backends import available_backends
+from saltus.bridges.networks import from_sklearn, from_torch
 from saltus.inference.approximate import approximate
 from saltus.inference.approximations import MAP, MLE, VI, Dropout, Ensemble, Evidence, Laplace
+from saltus.inference.density import sample_density
 from saltus.inference.prior_draws import sample_prior
-from saltus.inference.run import sample
+from saltus.inference.sample import resume, sample
 from saltus.inference.samplers import HMC, MAMS, MCLMC, NUTS, SGHMC, SGLD
 from saltus.inference.target import Target
 from saltus.loading import load
@@ -55,11 +57,15 @@ __all__ = [
     "approximate",
     "available_backends",
     "compare",
+    "from_sklearn",
+    "from_torch",
     "likelihoods",
     "load",
     "plots",
     "priors",
+    "resume",
     "sample",
+    "sample_density",
     "sample_prior",
     "scores",
 ]

@@ -3,6 +3,7 @@
 from saltus.model.likelihoods import (
     Bernoulli,
     Categorical,
+    Custom,
     Gaussian,
     Heteroscedastic,
     NegativeBinomial,
@@ -13,6 +14,7 @@ from saltus.model.likelihoods import (
 __all__ = [
     "Bernoulli",
     "Categorical",
+    "Custom",
     "Gaussian",
     "Heteroscedastic",
     "NegativeBinomial",

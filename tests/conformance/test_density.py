@@ -75,7 +75,7 @@ def test_every_prior_with_every_likelihood(backend, prior, likelihood):
 def test_the_tables_of_cases_cover_the_public_classes():
     hyperpriors = {"GammaPrecision", "HalfCauchy"}
     assert {type(p).__name__ for p in PRIORS.values()} == set(priors.__all__) - hyperpriors
-    assert {type(p).__name__ for p in LIKELIHOODS.values()} == set(likelihoods.__all__)
+    assert {type(p).__name__ for p in LIKELIHOODS.values()} == set(likelihoods.__all__) - {"Custom"}
 
 
 @pytest.mark.parametrize("likelihood", [likelihoods.Gaussian(), likelihoods.NegativeBinomial()])

@@ -91,7 +91,7 @@ def test_a_file_holds_no_rows_and_takes_them_back_for_loo(tmp_path):
     assert sizes[1] < sizes[0] + 100
     with pytest.raises(ValueError, match="with_data"):
         loaded.loo()
-    with pytest.raises(ValueError, match="the fit had 30,000"):
+    with pytest.raises(ValueError, match=r"other data.*it had 30,000 rows"):
         loaded.with_data(*sine(300))
     posterior = sample(SMALL, *sine(), warmup=5, draws=20)
     assert reloaded(posterior, tmp_path).with_data(*sine()).loo().elpd == posterior.loo().elpd

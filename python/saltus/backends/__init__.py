@@ -5,24 +5,35 @@ import functools
 import importlib.util
 import os
 import warnings
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from saltus.backends.contract import Engine
 from saltus.model import arguments, devices
+from saltus.model.likelihoods import Custom
 from saltus.model.table import Table
 
+NAMES = ("auto", "cpu", "cuda", "numba")
 MAX_THREADS = 4096
-_GPU_CORES = 200
+GPU_CORES = 200
 _NO_NATIVE = (
     "Saltus was installed without its compiled kernels, since no suitable C++ compiler was found. "
     "Install GCC 11+ or Clang 14+ and Python's headers, then reinstall Saltus"
 )
 
 
+class Venue(Protocol):
+    """Where a run's kernels are called: a backend, or something that passes the calls on."""
+
+    @property
+    def cores(self) -> float: ...
+
+    def engine(self, table: Table, cancel: np.ndarray | None = None) -> Engine: ...
+
+
 class Backend(NamedTuple):
-    """Where kernels run."""
+    """Where kernels run in this process."""
 
     name: str
     threads: int
@@ -37,7 +48,7 @@ class Backend(NamedTuple):
     @property
     def cores(self) -> int:
         """Roughly how many CPU cores it is worth. It sets the length of calls, and no result."""
-        return _GPU_CORES if self.name == "cuda" else self.threads
+        return GPU_CORES if self.name == "cuda" else self.threads
 
     def place(self, X: Any) -> Any:
         """``X`` where this backend can read it. On the GPU, an array that is there stays there."""
@@ -48,6 +59,10 @@ class Backend(NamedTuple):
     def engine(self, table: Table, cancel: np.ndarray | None = None) -> Engine:
         """Setting ``cancel[0]``, an int32, from another thread ends a running call early."""
         cancel = np.zeros(1, dtype=np.int32) if cancel is None else cancel
+        if isinstance(table.custom, Custom):
+            from saltus.backends.compiled import likelihood_engine
+
+            return likelihood_engine(self, table, cancel)
         if self.name == "numba":
             from saltus.backends.numba.engine import NumbaEngine
 
@@ -97,7 +112,7 @@ def choose(name: str, threads: int | None) -> Backend:
 
     ``"auto"`` never takes ``"cuda"``, since the size at which a GPU wins has not been measured.
     """
-    arguments.one_of("backend", name, ("auto", "cpu", "cuda", "numba"))
+    arguments.one_of("backend", name, NAMES)
     if name == "cuda":
         from saltus.backends.cuda import check_usable
 

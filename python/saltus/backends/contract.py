@@ -4,7 +4,7 @@ Every operation is batched over chains or draws and writes into arrays that the 
 records mirror those in cpp/core/records.hpp.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
@@ -26,6 +26,8 @@ STATISTICS = (
     "tree_depth",
     "reached_max_treedepth",
 )
+# The fields of `Chains` that kernels change.
+MOVING = ("events", "rows_read", "weights", "velocity", "scales", "step_size")
 NO_STEP_LIMIT = 1e20
 QUANTILE_DFS = range(4, 33, 2)
 LOT_RANGE = 1 << 16  # a dropout rate is rounded to a whole number of parts of this
@@ -71,6 +73,10 @@ class Chains:
             directions=np.empty((count, 0, size), dtype=np.float32),
             stretch=np.empty((count, 0), dtype=np.float32),
         )
+
+    def moving_copy(self) -> "Chains":
+        """It shares the arrays that no kernel writes to."""
+        return replace(self, **{name: getattr(self, name).copy() for name in MOVING})
 
 
 class Batching(NamedTuple):
@@ -132,6 +138,9 @@ class Evaluation(NamedTuple):
     log_density: np.ndarray
     weight_gradient: np.ndarray  # float32 [size]
     scale_gradient: np.ndarray  # in the log of each scale
+    # [2 * target], for a `Data.relay`, on native backends: the raw sums of the pass over the rows.
+    # The weights' gradient is then also the pass's own, with no prior.
+    sums: np.ndarray | None = None
 
     @classmethod
     def at(cls, weights: np.ndarray, scales: np.ndarray) -> "Evaluation":

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from saltus.backends.contract import (
+    MOVING,
     Ascent,
     Chains,
     Draws,
@@ -32,7 +33,6 @@ from saltus.model.table import Table
 # The most that one launch's draws, or one piece of a prediction, may take on the device.
 BUFFER_BYTES = 1 << 28
 _MIN_CAPABILITY = 75
-_CHANGING = ("events", "rows_read", "weights", "velocity", "scales", "step_size")
 _Record = TypeVar("_Record", bound=Any)
 
 
@@ -169,21 +169,21 @@ class CudaEngine:
                     array[:, slots] = buffers[name].get()
                 self._download(window, trace, ("power",))
                 del buffers, window
-            self._download(remote, chains, _CHANGING)
+            self._download(remote, chains, MOVING)
 
     def gibbs(self, data: Data, chains: Chains) -> None:
         with self._device, self._stream:
             remote = self._upload(chains)
             with self._launching() as kernels:
                 kernels.gibbs(self._data(data), remote)
-            self._download(remote, chains, _CHANGING)
+            self._download(remote, chains, MOVING)
 
     def optimize(self, data: Data, chains: Chains, ascent: Ascent) -> None:
         with self._device, self._stream:
             remote, schedule = self._upload(chains), self._upload(ascent)
             with self._launching() as kernels:
                 kernels.optimize(self._data(data), remote, schedule)
-            self._download(remote, chains, _CHANGING)
+            self._download(remote, chains, MOVING)
             self._download(schedule, ascent, ("log_sds", "moments", "objective"))
 
     def pullback(self, data: Data, pullback: Pullback) -> None:

@@ -11,7 +11,6 @@ def search_quantiles(
     distribution: Callable[..., Any],
     parameters: tuple[np.ndarray, ...],
     probabilities: np.ndarray,
-    discrete: bool,
 ) -> np.ndarray:
     """[probability, ...] of the equal mixture along the first axis of ``parameters``."""
     parameters = np.broadcast_arrays(*parameters)
@@ -19,6 +18,7 @@ def search_quantiles(
     flat = [parameter.reshape(draws, -1) for parameter in parameters]
     entries = np.arange(flat[0].shape[1])
     typical = distribution(*(np.median(parameter, axis=0) for parameter in flat))
+    discrete = hasattr(typical.dist, "pmf")
     width = (typical.ppf(0.75) - typical.ppf(0.25)) / 8 + flat[0].std(axis=0) / 2 + discrete
 
     def excess(x: np.ndarray, entry: np.ndarray, probability: np.ndarray) -> np.ndarray:

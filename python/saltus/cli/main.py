@@ -80,6 +80,15 @@ def fit(
     ] = "auto",
     effort: Annotated[float, typer.Option(help="Multiplies the work.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, help="Seeds the fit and the holdout.")] = 0,
+    directory: Annotated[
+        Path | None, typer.Option(help="Keeps draws and checkpoints there.")
+    ] = None,
+    resume: Annotated[
+        bool,
+        typer.Option(
+            "--resume", help="Goes on with the run in --directory. More --effort adds draws."
+        ),
+    ] = False,
     backend: Backend = "auto",
     threads: Threads = None,
     separator: Separator = None,
@@ -97,7 +106,14 @@ def fit(
         reading = Reading(separator, decimal, encoding, sheet)
         table = read_table(data, [target], reading, also=roles.not_inputs + roles.categorical)
         settings = {"method": method, "effort": effort, "random_state": seed, "backend": backend}
-        run(table, roles, task, holdout, out, settings | {"n_jobs": threads})
+        run(
+            table,
+            roles,
+            task,
+            holdout,
+            out,
+            settings | {"n_jobs": threads, "directory": directory, "resume": resume},
+        )
 
 
 @app.command()

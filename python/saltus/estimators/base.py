@@ -14,7 +14,9 @@ from saltus import backends
 from saltus.estimators import recipe
 from saltus.inference.approximate import run_method
 from saltus.inference.approximations import Method
-from saltus.inference.run import run_chains, warn_if_untrusted
+from saltus.inference.directory import Directory
+from saltus.inference.placement import Placement
+from saltus.inference.sample import resume_run, start_run, warn_if_untrusted
 from saltus.inference.samplers import Langevin
 from saltus.model import arguments, arrays
 from saltus.model.likelihoods import Likelihood
@@ -61,6 +63,8 @@ class Estimator(BaseEstimator):
     n_jobs: int | None
     backend: str
     verbose: bool
+    directory: Any
+    resume: bool
     posterior_: Posterior
     assessment_: Assessment  # left by `saltus fit`, for the report
 
@@ -111,8 +115,7 @@ class Estimator(BaseEstimator):
             message = f"{missing.sum():,} of {len(y):,} rows have no target, and are left out."
             warnings.warn(message, DataWarning, stacklevel=3)
         if y_error is not None:
-            y_error = np.full(len(y), y_error) if np.ndim(y_error) == 0 else y_error
-            y_error = arrays.read_column("y_error", y_error, X.shape)
+            y_error = arrays.read_errors(y_error, X.shape)
         return Rows(X, y, weights, y_error).where(~missing & (weights > 0))
 
     def _seed(self) -> int:
@@ -164,20 +167,45 @@ class Estimator(BaseEstimator):
             _check_same_shape(by_rows, earlier)
         plan = recipe.plan(by_rows, method, effort, warm)
 
-        def run(method: Any, init: Posterior | None) -> Record:
-            options = init, seed, bool(self.verbose)
-            if isinstance(method, Method):
-                return run_method(by_rows, backend, method, None, *options)
-            layout = by_rows if isinstance(method, Langevin) else problem(by_rows=False)
-            return run_chains(layout, backend, method, plan.length, *options)
-
-        start = earlier if plan.start is None else Posterior(run(plan.start, None))
-        record = run(plan.method, start)
-        if plan.start is not None and start is not None:
-            record = replace(record, seconds=record.seconds + start.seconds)
+        layout = by_rows if isinstance(plan.method, Method | Langevin) else problem(by_rows=False)
+        record = self._run(plan, by_rows, Placement(layout, backend), earlier, seed)
         if record.origin == "chains":
             warn_if_untrusted(record, "Raise effort. See posterior_.diagnose().")
         return self._adopt(Posterior(record))
+
+    def _run(
+        self,
+        plan: recipe.Plan,
+        by_rows: Problem,
+        placement: Placement,
+        init: Posterior | None,
+        seed: int,
+    ) -> Record:
+        verbose, resumes = bool(self.verbose), arguments.flag("resume", self.resume)
+        if resumes and self.directory is None:
+            raise ValueError("resume needs the directory of the run.")
+        if isinstance(plan.method, Method):
+            if self.directory is not None:
+                raise ValueError(
+                    f"directory needs a sampler, but method is {type(plan.method).__name__}."
+                )
+            return run_method(by_rows, placement.backend, plan.method, None, init, seed, verbose)
+        if resumes:
+            with Directory.open(self.directory) as directory:
+                return resume_run(
+                    placement, _continued(directory, plan, placement.problem, seed), verbose
+                )
+        start = (
+            None
+            if plan.start is None
+            else Posterior(
+                run_method(by_rows, placement.backend, plan.start, None, None, seed, verbose)
+            )
+        )
+        record = start_run(
+            placement, plan.method, plan.length, start or init, seed, verbose, self.directory
+        )
+        return replace(record, seconds=record.seconds + (start.seconds if start else 0))
 
     def _adopt(self, posterior: Posterior) -> Self:
         for stale in ("feature_names_in_", "assessment_"):
@@ -214,6 +242,18 @@ class Estimator(BaseEstimator):
 
         check_is_fitted(self)
         save(self, path)
+
+
+def _continued(directory: Directory, plan: recipe.Plan, problem: Problem, seed: int) -> Directory:
+    """The run must be this fit's, but for the effort. More of that adds draws."""
+    checkpoint = directory.checkpoint
+    began = directory.setup.model, checkpoint.sampler, checkpoint.state.chains.seed
+    if began != (problem.model, plan.method, seed):
+        raise ValueError(f"The run in {directory.path} has another model, method or seed: {began}.")
+    checkpoint.length = checkpoint.length._replace(
+        draws=max(checkpoint.length.draws, plan.length.draws)
+    )
+    return directory
 
 
 def _check_same_shape(problem: Problem, earlier: Posterior) -> None:

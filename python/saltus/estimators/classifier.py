@@ -54,6 +54,8 @@ class BNNClassifier(ClassifierMixin, Estimator):
         n_jobs: int | None = None,
         backend: str = "auto",
         verbose: bool = False,
+        directory: Any = None,
+        resume: bool = False,
     ) -> None:
         self.method = method
         self.effort = effort
@@ -68,6 +70,8 @@ class BNNClassifier(ClassifierMixin, Estimator):
         self.n_jobs = n_jobs
         self.backend = backend
         self.verbose = verbose
+        self.directory = directory
+        self.resume = resume
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """As ``BNNRegressor.fit``."""

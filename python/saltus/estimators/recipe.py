@@ -7,12 +7,11 @@ training rows of the benchmarks' first splits, and on generated tables with usel
 import math
 from typing import Any, NamedTuple
 
-from saltus.inference import approximations, samplers
-from saltus.inference.approximations import Ensemble, Method
+from saltus.inference.approximations import APPROXIMATIONS, Ensemble, Method
 from saltus.inference.batching import plan_batches
 from saltus.inference.fitting import default_epochs
 from saltus.inference.run import Length
-from saltus.inference.samplers import MAMS, SGHMC, Langevin, Sampler
+from saltus.inference.samplers import MAMS, SAMPLERS, SGHMC, Langevin, Sampler
 from saltus.inference.warmup_minibatch import default_steps
 from saltus.model import arguments
 from saltus.model.data import Sparse
@@ -22,14 +21,7 @@ from saltus.model.network import MLP
 from saltus.model.priors import ARD, GammaPrecision
 from saltus.model.problem import Problem
 
-METHODS: dict[str, type] = {
-    name.lower(): getattr(module, name)
-    for module, names in (
-        (samplers, "MAMS HMC NUTS MCLMC SGHMC SGLD"),
-        (approximations, "Evidence Laplace Ensemble Dropout VI MAP MLE"),
-    )
-    for name in names.split()
-}
+METHODS: dict[str, type] = {kind.__name__.lower(): kind for kind in (*SAMPLERS, *APPROXIMATIONS)}
 _NOISE_DF = 8.0
 _SMALL_ROWS, _DEEP_ROWS, _MAX_WIDTH = 5000, 10_000, 128
 _CHAINS, _KEPT_DRAWS, _KEPT_WEIGHTS = 4, 1000, 1 << 24

@@ -33,6 +33,8 @@ class BNNRegressor(RegressorMixin, Estimator):
         n_jobs: Threads. ``None`` takes all that the process may use. They change no result.
         backend: As for ``sl.sample``.
         verbose: Whether to show a progress bar.
+        directory: As for ``sl.sample``.
+        resume: Whether to go on with the run in ``directory``. With more effort, it adds draws.
 
     Attributes:
         posterior_: The ``Posterior``. It takes tables as this estimator does.
@@ -53,6 +55,8 @@ class BNNRegressor(RegressorMixin, Estimator):
         n_jobs: int | None = None,
         backend: str = "auto",
         verbose: bool = False,
+        directory: Any = None,
+        resume: bool = False,
     ) -> None:
         self.method = method
         self.effort = effort
@@ -65,6 +69,8 @@ class BNNRegressor(RegressorMixin, Estimator):
         self.n_jobs = n_jobs
         self.backend = backend
         self.verbose = verbose
+        self.directory = directory
+        self.resume = resume
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

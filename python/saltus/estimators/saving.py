@@ -6,17 +6,15 @@ from typing import Any
 
 from saltus.estimators.base import Estimator
 from saltus.estimators.classifier import BNNClassifier
-from saltus.estimators.recipe import METHODS
 from saltus.estimators.regressor import BNNRegressor
+from saltus.inference.approximations import APPROXIMATIONS
 from saltus.posterior import saving
 from saltus.posterior.posterior import Posterior
 from saltus.scores import Assessment, Calibration
 from saltus.storage import container
-from saltus.tables.columns import Column
-from saltus.tables.encoder import Encoder
-from saltus.tables.numbers import Numbers
+from saltus.tables import encoder
 
-RECORDS = (Encoder, Column, Numbers, Assessment, Calibration, *METHODS.values())
+RECORDS = (*encoder.RECORDS, Assessment, Calibration, *APPROXIMATIONS)
 _TASKS = {"regression": BNNRegressor, "classification": BNNClassifier}
 _FINDINGS = ("class_prior_", "sharpness_", "assessment_")
 
@@ -27,13 +25,15 @@ def save(estimator: Estimator, path: container.FilePath) -> None:
     settings = {name: getattr(estimator, name) for name in _TASKS[task]().get_params()}
     if not isinstance(settings["random_state"], numbers.Integral):
         settings["random_state"] = None
+    # A path is of no use on another machine, and may be private.
+    settings |= {"directory": None, "resume": False}
     findings = {name: getattr(estimator, name) for name in _FINDINGS if hasattr(estimator, name)}
     tree = {"estimator": {"task": task, "settings": settings, "findings": findings}}
     container.write(path, saving.to_tree(estimator.posterior_._record) | tree)
 
 
 def from_tree(tree: Mapping[str, Any], posterior: Posterior) -> Estimator:
-    if not isinstance(posterior._problem.encoder, Encoder):
+    if not isinstance(posterior._problem.encoder, encoder.Encoder):
         raise ValueError("the estimator has no preprocessing")
     estimator = _TASKS[tree["task"]](**tree["settings"])._adopt(posterior)
     vars(estimator).update({k: v for k, v in tree["findings"].items() if k in _FINDINGS})

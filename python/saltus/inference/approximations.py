@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from saltus.model import arguments
+from saltus.model.likelihoods import Custom
 from saltus.model.model import Model
 from saltus.model.priors import ARD, Horseshoe, Normal
 
@@ -39,6 +40,11 @@ class Method:
 
     def check(self, model: Model) -> None:
         """Refuses a model that the method cannot fit."""
+        if isinstance(model.likelihood, Custom) and not isinstance(self, MLE | VI):
+            raise ValueError(
+                f"sl.{type(self).__name__} cannot take a Custom likelihood, whose curvature is "
+                "unknown. Use sl.VI() or sl.sample."
+            )
         for group in model.groups:
             prior = model.prior_of(group)
             prior = prior.prior if isinstance(prior, ARD) else prior
@@ -127,3 +133,6 @@ class Dropout(Method):
         super().check(model)
         if not model.network.hidden:
             raise ValueError("sl.Dropout drops hidden units, but the model has hidden=().")
+
+
+APPROXIMATIONS = (Evidence, Laplace, Ensemble, Dropout, VI, MAP, MLE)

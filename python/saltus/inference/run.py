@@ -1,28 +1,23 @@
-"""``sl.sample``: from a model and data to a posterior."""
+"""A run of chains: warm-up, then sampling, from wherever a checkpoint says that it stands."""
 
+import copy
+import itertools
 import time
-import warnings
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from saltus import backends
-from saltus.backends import Backend
-from saltus.backends.contract import STATISTICS, Dynamics, Trace
+from saltus.backends import Backend, Venue
+from saltus.backends.contract import STATISTICS, Chains, Dynamics, Trace
 from saltus.inference.memory import require_memory
 from saltus.inference.runner import Runner, State
-from saltus.inference.samplers import MAMS, Langevin, Sampler
+from saltus.inference.samplers import Langevin, Sampler
 from saltus.inference.start import Init, guess, start_chains
-from saltus.inference.supervise import Status, supervise
+from saltus.inference.supervise import Cancelled, Status, supervise
 from saltus.inference.warmup import Warmup
 from saltus.inference.warmup_minibatch import MinibatchWarmup
-from saltus.model import arguments
-from saltus.model.model import Model
-from saltus.model.problem import Problem, prepare
-from saltus.posterior.diagnosis import SamplingWarning, quick_problems
-from saltus.posterior.posterior import Posterior
+from saltus.model.problem import Problem, Setup
 from saltus.posterior.record import Record
 
 _STATISTIC_TYPES = {
@@ -34,7 +29,7 @@ _STATISTIC_TYPES = {
 
 
 class Length(NamedTuple):
-    """As ``sample`` takes them."""
+    """As ``sl.sample`` takes them."""
 
     chains: int
     warmup: int
@@ -42,146 +37,221 @@ class Length(NamedTuple):
     thin: int = 1
     superchains: int | None = None
 
-
-def _statistics(trace: Trace, dynamics: Dynamics) -> dict[str, np.ndarray]:
-    """Those that mean something under these dynamics."""
-    unused = set()
-    if not dynamics.max_tree_depth:
-        unused |= {"tree_depth", "reached_max_treedepth"}
-    if dynamics.isokinetic:
-        unused.add("energy")
-    return {
-        name: trace.statistic(name).astype(_STATISTIC_TYPES.get(name, np.float64))
-        for name in STATISTICS
-        if name not in unused
-    }
+    @property
+    def kept(self) -> int:
+        return self.draws // self.thin
 
 
-def sample(
-    model: Model,
-    X: Any,
-    y: ArrayLike,
-    sampler: Sampler | None = None,
-    *,
-    chains: int = 4,
-    warmup: int = 500,
-    draws: int = 500,
-    thin: int = 1,
-    sample_weight: ArrayLike | None = None,
-    y_error: ArrayLike | None = None,
-    init: Init = None,
-    superchains: int | None = None,
-    seed: int | None = 0,
-    backend: str = "auto",
-    threads: int | None = None,
-    progress: bool = True,
-) -> Posterior:
-    """Samples the posterior of ``model``. It warns if the predictions cannot be trusted.
+@dataclass
+class Checkpoint:
+    """All that a run needs to go on, apart from its data."""
 
-    Args:
-        X: Inputs, [rows, inputs]. One axis means one input. It may be sparse, or a memory map.
-        y: Targets, [rows] or [rows, targets].
-        sampler: ``MAMS()``, the default, ``HMC()``, ``NUTS()``, ``MCLMC()`` or, on minibatches,
-            ``SGHMC()`` and ``SGLD()``.
-        chains: How many independent chains to run.
-        warmup: Transitions in which each chain finds the posterior and tunes itself.
-        draws: Transitions after warm-up, in each chain.
-        thin: Every ``thin``-th of those is kept, which makes ``draws // thin`` a chain.
-        sample_weight: How many times each row counts.
-        y_error: The sd of each target's known measurement error. It adds to the model's noise.
-        init: Where to start: an earlier posterior; weights by group, in the data's units; or
-            ``theta`` as ``Model.bind`` takes it. Each may be one point, or one for each chain.
-        superchains: For many short chains: splits them into this many groups, each with one start,
-            so that the diagnosis can use nested R-hat.
-        seed: With the same seed, machine and backend, the draws are the same to the bit.
-        backend: ``"cpu"``, ``"cuda"``, ``"numba"``, or ``"auto"`` for ``"cpu"`` where it is built.
-        threads: By default, as many as this process may use.
-        progress: Whether to show a progress bar, on standard error.
-    """
-    start = time.perf_counter()
-    sampler = MAMS() if sampler is None else sampler
-    arguments.instance("sampler", sampler, Sampler, "sl.HMC()")
-    chains, warmup = arguments.whole("chains", chains, 1), arguments.whole("warmup", warmup, 0)
-    draws = arguments.whole("draws", draws, 1)
-    thin = arguments.whole("thin", thin, 1, draws)
-    seed, progress = arguments.random_seed(seed), arguments.flag("progress", progress)
-    if superchains is not None and chains % arguments.whole(
-        "superchains", superchains, 2, chains // 2
-    ):
-        raise ValueError(f"superchains must divide chains={chains}, but is {superchains}.")
-    chosen = backends.choose(backend, threads)
-    problem = prepare(
-        model, chosen.place(X), y, sample_weight, y_error, isinstance(sampler, Langevin)
-    )
-    if sample_weight is not None and not np.any(sample_weight):
-        warnings.warn("Every sample_weight is zero, so this samples the prior.", stacklevel=2)
+    sampler: Sampler
+    length: Length
+    cold: bool  # whether it started at random
+    state: State
+    stage: int = 0  # of warm-up
+    kept: int = 0  # draws in each chain
+    seconds: float = 0.0
 
-    length = Length(chains, warmup, draws, thin, superchains)
-    record = run_chains(problem, chosen, sampler, length, init, seed, progress)
-    warn_if_untrusted(record, "See posterior.diagnose().")
-    return Posterior(replace(record, seconds=time.perf_counter() - start))
+    @classmethod
+    def start(
+        cls, problem: Problem, sampler: Sampler, length: Length, init: Init, seed: int
+    ) -> "Checkpoint":
+        starts = length.superchains or length.chains
+        chains = start_chains(problem, guess(problem), init, length.chains, starts, seed)
+        return cls(sampler, length, init is None, State.of(chains))
+
+    def longer(self, draws: int) -> "Checkpoint":
+        """A copy that goes on for this many more transitions."""
+        if draws < self.length.thin:
+            raise ValueError(f"draws must be at least thin={self.length.thin}, but is {draws}.")
+        length = self.length._replace(draws=self.kept * self.length.thin + draws)
+        return replace(copy.deepcopy(self), length=length)
+
+    def extend(self, record: Record, draws: int, progress: bool) -> Record:
+        """For ``Posterior.extend``."""
+        from saltus.inference.directory import Directory
+
+        problem = record.training
+        if record.directory is None:
+            longer = self.longer(draws)
+            require_memory(problem, record.backend, self.length.chains, longer.length.kept)
+            return Run(problem, record.backend, longer, Memory(longer, record)).go(progress)
+        with Directory.open(record.directory) as directory:
+            if (
+                directory.checkpoint.kept != self.kept
+                or directory.digest.fingerprint != problem.data.fingerprint()
+            ):
+                raise RuntimeError(
+                    f"{record.directory} has changed since this posterior was read. Use sl.resume."
+                )
+            longer = self.longer(draws)
+            directory.save(longer)
+            return Run(problem, record.backend, longer, directory).go(progress)
+
+    def record(self, setup: Setup, backend: Backend, trace: Trace) -> Record:
+        """Of the draws so far."""
+        sampler, langevin = self.sampler, isinstance(self.sampler, Langevin)
+        dynamics, unused = Dynamics() if langevin else sampler.dynamics(), set()
+        if not dynamics.max_tree_depth:
+            unused |= {"tree_depth", "reached_max_treedepth"}
+        if dynamics.isokinetic:
+            unused.add("energy")
+        stats = {
+            name: trace.statistic(name).astype(_STATISTIC_TYPES.get(name, np.float64), order="C")
+            for name in STATISTICS
+            if name not in unused
+        }
+        stats["step_size"] = sampler.step_size_of(stats["step_size"])
+        info = {"temperature": float(sampler.temperature)} if isinstance(sampler, Langevin) else {}
+        about = type(sampler).__name__, sampler.exact, self.seconds
+        extras = {"superchains": self.length.superchains, "info": info, "continuation": self}
+        return Record(setup, backend, trace.weights, trace.scales, stats, *about, **extras)  # type: ignore[arg-type]
 
 
-def run_chains(
-    problem: Problem,
-    chosen: Backend,
-    sampler: Sampler,
-    length: Length,
-    init: Init,
-    seed: int,
-    progress: bool,
-) -> Record:
-    start = time.perf_counter()
-    chains, warmup, draws, thin, superchains = length
-    require_memory(problem, chosen, chains, draws // thin)
-    temperature = getattr(sampler, "temperature", 1.0)
-    tempered = replace(problem, data=problem.data.weighted(1 / temperature))
-    guesses = guess(tempered)
-    status = Status(total=warmup + draws)
-    state = State.of(start_chains(problem, guesses, init, chains, superchains or chains, seed))
-    engine = chosen.engine(problem.table, status.cancel)
-    runner = Runner(tempered, engine, chosen.cores, state, status)
-    plan = (
-        MinibatchWarmup(runner, sampler, guesses, warmup)
-        if isinstance(sampler, Langevin)
-        else Warmup(runner, sampler, guesses, warmup)
-    )
+class Sink(Protocol):
+    """Where draws and checkpoints go."""
 
-    def job() -> Trace:
-        for stage in plan.stages(cold=init is None):
-            stage()
-        status.phase = "Sampling"
-        state.open(Trace.empty(state.chains, draws // thin))
-        runner.advance(plan.dynamics, thin, progress=draws)
-        return state.close()
+    def window(self, chains: Chains, kept: int, total: int) -> tuple[Trace, int]:
+        """A trace for some of the draws still to come, and the slot of the next."""
 
-    trace = supervise(job, status, progress)
-    stats = _statistics(trace, plan.dynamics)
-    stats["step_size"] = sampler.step_size_of(stats["step_size"])
-    info = {}
-    if isinstance(sampler, Langevin):
-        info = {"temperature": float(temperature), "batch_size": plan.dynamics.batching.rows}
-    if not np.isfinite(stats["lp"]).all():
-        raise FloatingPointError(
-            "The log density is not finite where a chain is, so it cannot move. "
-            "Use standardize=True, a smaller init, or wider priors and noise."
+    def put(self, window: Trace, slots: slice, kept: int) -> None:
+        """Takes new draws, which follow ``kept`` others."""
+
+    def offer(self, checkpoint: Checkpoint) -> None:
+        """Saves it if one is due."""
+
+    def save(self, checkpoint: Checkpoint) -> None: ...
+
+    def record(self, checkpoint: Checkpoint, setup: Setup, backend: Backend) -> Record: ...
+
+
+class Memory:
+    """The kernels write straight into the result."""
+
+    def __init__(self, checkpoint: Checkpoint, earlier: Record | None = None) -> None:
+        self._trace = Trace.empty(checkpoint.state.chains, checkpoint.length.kept)
+        self._earlier = earlier
+        if earlier is not None:
+            old = np.s_[:, : checkpoint.kept]
+            self._trace.weights[old], self._trace.scales[old] = earlier.weights, earlier.scales
+            self._trace.statistics[old] = 0
+
+    def window(self, chains: Chains, kept: int, total: int) -> tuple[Trace, int]:
+        return self._trace, kept
+
+    def put(self, window: Trace, slots: slice, kept: int) -> None:
+        pass
+
+    def offer(self, checkpoint: Checkpoint) -> None:
+        pass
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        pass
+
+    def record(self, checkpoint: Checkpoint, setup: Setup, backend: Backend) -> Record:
+        weights, scales, statistics = (
+            np.ascontiguousarray(a[:, : checkpoint.kept]) for a in self._trace[:3] if a is not None
         )
-    method, seconds = type(sampler).__name__, time.perf_counter() - start
-    return Record(
-        problem,
-        chosen,
-        trace.weights,
-        trace.scales,
-        stats,
-        method,
-        sampler.exact,
-        seconds,
-        superchains=superchains,
-        info=info,
-    )
+        record = checkpoint.record(setup, backend, Trace(weights, scales, statistics))
+        for name, values in self._earlier.stats.items() if self._earlier else ():
+            record.stats[name][:, : values.shape[1]] = values
+        return record
 
 
-def warn_if_untrusted(record: Record, advice: str) -> None:
-    if problems := quick_problems(record):
-        message = " ".join(["These predictions cannot be trusted yet.", *problems])
-        warnings.warn(f"{message} {advice}", SamplingWarning, stacklevel=3)
+class Run:
+    """It changes the checkpoint as it goes. Kernels run at ``venue``, or else on ``backend``."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        backend: Backend,
+        checkpoint: Checkpoint,
+        sink: Sink,
+        venue: Venue | None = None,
+    ) -> None:
+        self.problem, self.backend, self.checkpoint, self.sink = problem, backend, checkpoint, sink
+        sampler, length, venue = checkpoint.sampler, checkpoint.length, venue or backend
+        tempered = replace(
+            problem, data=problem.data.weighted(1 / getattr(sampler, "temperature", 1))
+        )
+        self.status = Status(total=length.warmup + length.draws)
+        engine = venue.engine(problem.table, self.status.cancel)
+        self.runner = Runner(tempered, engine, venue.cores, checkpoint.state, self.status)
+        arguments = guess(tempered), length.warmup
+        self.warmup = (
+            MinibatchWarmup(self.runner, sampler, *arguments)
+            if isinstance(sampler, Langevin)
+            else Warmup(self.runner, sampler, *arguments)
+        )
+        self._began = time.perf_counter() - checkpoint.seconds
+        # The state at the last finished draw. A call that is cut short leaves the live one torn.
+        self._settled: Checkpoint | None = None
+
+    def _timed(self) -> Checkpoint:
+        self.checkpoint.seconds = time.perf_counter() - self._began
+        return self.checkpoint
+
+    def _warm_up(self) -> None:
+        checkpoint, stages = self.checkpoint, list(self.warmup.stages(self.checkpoint.cold))
+        self.status.done = checkpoint.length.warmup * checkpoint.stage / len(stages)
+        self.runner.after_call = lambda _: self.sink.offer(self._timed())
+        for stage in itertools.islice(stages, checkpoint.stage, None):
+            stage()
+            checkpoint.stage += 1
+            self.sink.offer(self._timed())
+
+    def _settle(self) -> Checkpoint:
+        state = self.checkpoint.state
+        between_draws = State(state.chains.moving_copy(), state.length, state.caution)
+        self._settled = replace(self._timed(), state=between_draws)
+        return self._settled
+
+    def _keep(self, slots: slice) -> None:
+        window = self.checkpoint.state.window
+        assert window is not None
+        if not np.isfinite(window.statistic("lp")[:, slots]).all():
+            raise FloatingPointError(
+                "The log density is not finite where a chain is, so it cannot move. "
+                "Use standardize=True, a smaller init, or wider priors and noise."
+            )
+        self.sink.put(window, slots, self.checkpoint.kept)
+        self.checkpoint.kept += slots.stop - slots.start
+        self.sink.offer(self._settle())
+
+    def _sample(self) -> None:
+        checkpoint, state, length = self.checkpoint, self.checkpoint.state, self.checkpoint.length
+        self.status.phase, self.status.done = (
+            "Sampling",
+            length.warmup + checkpoint.kept * length.thin,
+        )
+        self.runner.after_call = self._keep
+        self._settle()
+        while checkpoint.kept < length.kept:
+            window, first = self.sink.window(state.chains, checkpoint.kept, length.kept)
+            state.window, state.filled = window, first
+            self.runner.advance(
+                self.warmup.dynamics, length.thin, window.weights.shape[1] * length.thin
+            )
+
+    def _job(self) -> None:
+        try:
+            self._warm_up()
+            self._sample()
+        except Cancelled:
+            if self._settled is not None:
+                self.sink.save(self._settled)
+            raise
+        self.sink.save(self._settle())
+
+    def go(self, progress: bool) -> Record:
+        """After Ctrl-C, the exception's ``record`` holds the finished draws, if there are any."""
+        try:
+            supervise(self._job, self.status, progress)
+        except KeyboardInterrupt as interrupt:
+            if (settled := self._settled) is not None and settled.kept:
+                interrupt.record = self.sink.record(settled, self.problem, self.backend)  # type: ignore[attr-defined]
+            raise
+        assert self._settled is not None
+        return self.sink.record(self._settled, self.problem, self.backend)

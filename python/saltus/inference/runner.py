@@ -49,9 +49,10 @@ class State:
 class Runner:
     problem: Problem
     engine: Engine
-    cores: int
+    cores: float
     state: State
     status: Status
+    after_call: Callable[[slice], None] = lambda slots: None  # told which draws are new
 
     def advance(self, dynamics: Dynamics, thin: int, progress: float) -> None:
         """Fills the window, and reports ``progress`` in all. How it is cut changes no draw."""
@@ -70,3 +71,4 @@ class Runner:
             self.status.advance(progress * count / draws)
             steps = trace.statistic("n_steps")[:, first : first + count].mean()
             state.filled += count
+            self.after_call(slice(first, state.filled))

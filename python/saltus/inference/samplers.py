@@ -191,3 +191,6 @@ class SGLD(Langevin):
 
     def step_size_of(self, time: np.ndarray) -> np.ndarray:
         return time**2 / 2
+
+
+SAMPLERS = (MAMS, HMC, NUTS, MCLMC, SGHMC, SGLD)

@@ -36,6 +36,13 @@ def _size(mean: np.ndarray, variance: np.ndarray, least: np.ndarray | float) -> 
     return np.where(size > 0, size, 1.0)
 
 
+def check_likelihood(problem: Problem) -> None:
+    if problem.table.custom is not None:
+        from saltus.backends.compiled import check_derivatives
+
+        check_derivatives(problem)
+
+
 def guess(problem: Problem) -> Guesses:
     table, data, layout = problem.table, problem.data, problem.layout
     input_size, target_size = np.ones(table.widths[0]), np.ones(len(table.floors))
@@ -125,6 +132,7 @@ def start_chains(
     problem: Problem, guesses: Guesses, init: Init, chains: int, count: int, seed: int
 ) -> Chains:
     """Chains at ``count`` different starts, with neighbours sharing one."""
+    check_likelihood(problem)
     table = problem.table
     scales = np.tile(guesses.scales, (count, 1))
     if init is None:

@@ -1,14 +1,17 @@
 """The joint log density, for other samplers and optimisers to drive."""
 
 import functools
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from saltus import backends
-from saltus.backends.contract import Evaluation
+from saltus.backends.contract import Draws, Evaluation, Pullback, Readout
 from saltus.inference.memory import require_memory
+from saltus.inference.start import check_likelihood
 from saltus.model.arrays import as_array
+from saltus.model.data import Data
 from saltus.model.model import Model
 from saltus.model.problem import prepare
 
@@ -34,6 +37,7 @@ class Target:
         self._problem = prepare(model, self._backend.place(X), y, sample_weight, y_error)
         table = self._problem.table
         require_memory(self._problem, self._backend, chains=1, draws=0)
+        check_likelihood(self._problem)
         self._engine = self._backend.engine(table)
         self._weights = table.size
         self._learned = np.flatnonzero(table.learned)
@@ -59,22 +63,32 @@ class Target:
             for index in np.ndindex(block.shape)
         ]
 
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape[-1:] != (self.size,):
+            raise ValueError(f"theta has shape {shape}, but needs (chains, {self.size}).")
+
+    def _read(self, theta: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The array, and its weights as kernels take them."""
+        theta = as_array("theta", theta)
+        self.check_shape(theta.shape)
+        if theta.dtype.kind not in "fiu":
+            raise TypeError(f"theta must hold real numbers, but holds {theta.dtype}.")
+        with np.errstate(over="ignore"):
+            return theta, theta.reshape(-1, self.size)[:, : self._weights].astype(
+                np.float32, order="C"
+            )
+
     def value_and_grad(self, theta: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The log density, [chains], and its gradient, [chains, size], at ``theta[chains, size]``.
 
-        One point of shape [size] gives results without the first axis. The log density is float64,
-        and the gradient is float32 if ``theta`` is. A point that is not finite gives NaN.
+        Any other leading axes, or none, work too. The log density is float64, and the gradient is
+        float32 if ``theta`` is. A point that is not finite gives NaN.
         """
-        theta = as_array("theta", theta)
-        if theta.ndim not in (1, 2) or theta.shape[-1] != self.size:
-            raise ValueError(f"theta has shape {theta.shape}, but needs (chains, {self.size}).")
-        if theta.dtype.kind not in "fiu":
-            raise TypeError(f"theta must hold real numbers, but holds {theta.dtype}.")
+        theta, weights = self._read(theta)
         points = theta.reshape(-1, self.size)
         scales = np.repeat(self._scales[None], len(points), axis=0)
         with np.errstate(over="ignore"):
             scales[:, self._learned] = np.exp(points[:, self._weights :], dtype=np.float64)
-            weights = np.array(points[:, : self._weights], dtype=np.float32, order="C")
             evaluation = Evaluation.at(weights, scales)
             self._engine.value_and_grad(self._problem.data, evaluation)
             gradient = np.concatenate(
@@ -82,9 +96,40 @@ class Target:
                 axis=1,
                 dtype=np.float32 if theta.dtype == np.float32 else np.float64,
             )
-        if theta.ndim == 1:
-            return evaluation.log_density[0], gradient[0]
-        return evaluation.log_density, gradient
+        return evaluation.log_density.reshape(theta.shape[:-1])[()], gradient.reshape(theta.shape)
+
+    def network(self, X: Any = None) -> "Network":
+        """The forward pass at ``X``, or at the bound rows, as a function of ``theta``."""
+        data = self._problem.data if X is None else self._problem.new_rows(self._backend.place(X))
+        return Network(self, data)
 
     def __repr__(self) -> str:
         return f"<Target of size {self.size} on {self._problem.data.rows} rows, {self._backend}>"
+
+
+class Network:
+    """Get one from ``Target.network``. Outputs are the last layer's, in standardised units."""
+
+    def __init__(self, target: Target, data: Data) -> None:
+        self._target, self._data = target, data
+        self.shape = data.rows, int(target._problem.table.widths[-1])
+
+    def __call__(self, theta: ArrayLike) -> np.ndarray:
+        """[..., row, output], in float32, at ``theta[..., size]``."""
+        theta, weights = self._target._read(theta)
+        outputs = np.empty((len(weights), *self.shape), dtype=np.float32)
+        draws = Draws(weights, np.ones((len(weights), len(self._target._problem.table.floors))))
+        self._target._engine.forward(self._data, draws, Readout.OUTPUTS, outputs)
+        return outputs.reshape(*theta.shape[:-1], *self.shape)
+
+    def pullback(self, theta: ArrayLike, cotangents: ArrayLike) -> np.ndarray:
+        """The gradient in ``theta`` of the sum of the outputs times ``cotangents``."""
+        theta, weights = self._target._read(theta)
+        cotangents, gradient = np.asarray(cotangents, np.float32, order="C"), np.empty_like(weights)
+        if cotangents.shape != (shape := (*theta.shape[:-1], *self.shape)):
+            raise ValueError(f"cotangents has shape {cotangents.shape}, but needs {shape}.")
+        pullback = Pullback(weights, cotangents.reshape(-1, *self.shape), gradient)
+        self._target._engine.pullback(self._data, pullback)
+        return np.pad(gradient, ((0, 0), (0, theta.shape[-1] - weights.shape[1]))).reshape(
+            theta.shape
+        )

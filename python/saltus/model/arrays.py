@@ -73,17 +73,19 @@ def _is_number(value: Any) -> bool:
     return True
 
 
-def finite_numbers(name: str, values: np.ndarray) -> np.ndarray:
+def finite_numbers(name: str, values: np.ndarray, first_row: int = 0) -> np.ndarray:
     """``values``, of one or two axes, in some real type. Real arrays are not copied."""
     if values.dtype.kind in "OUS":
         try:
             values = values.astype(np.float64)
         except (TypeError, ValueError, OverflowError):
-            refuse(name, values, ~np.vectorize(_is_number)(values), "is not a number")
+            refuse(name, values, ~np.vectorize(_is_number)(values), "is not a number", first_row)
     if values.dtype.kind not in "fiub":
         raise TypeError(f"{name} must hold real numbers, but holds {values.dtype}.")
     for rows in chunks(values):
-        refuse(name, values[rows], ~np.isfinite(values[rows]), "is not finite", rows.start)
+        refuse(
+            name, values[rows], ~np.isfinite(values[rows]), "is not finite", first_row + rows.start
+        )
     return values
 
 
@@ -126,3 +128,11 @@ def read_weights(sample_weight: ArrayLike | None, inputs_shape: tuple[int, ...])
     refuse(name, weights, weights < 0, "is negative")
     refuse(name, weights, weights > 1e15, "is too large")
     return weights.astype(np.float32)
+
+
+def read_errors(y_error: ArrayLike, inputs_shape: tuple[int, ...]) -> np.ndarray:
+    """One sd for all rows, for each row, or for each row and target."""
+    given = np.full(inputs_shape[0], y_error) if np.ndim(y_error) == 0 else y_error
+    errors = finite_numbers("y_error", read_column("y_error", given, inputs_shape))
+    refuse("y_error", errors, errors < 0, "is negative")
+    return errors

@@ -1,16 +1,19 @@
 """Standardised rows, in the forms that kernels read. They mirror those in cpp/core/records.hpp."""
 
+import hashlib
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from saltus.model import devices
-from saltus.model.arrays import PANEL_ROWS
+from saltus.model.arrays import PANEL_ROWS, panel_runs
 
 # In the order of `Element` in cpp/core/records.hpp.
 ELEMENTS = tuple(
     map(np.dtype, ("float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"))
 )
+_HASHED_VALUES = 1 << 18
 
 
 class Strided(NamedTuple):
@@ -48,6 +51,11 @@ class Sparse(NamedTuple):
         return cls(starts, columns, matrix.data.astype(np.float32), offsets, matrix.shape[1])
 
 
+class Callback(NamedTuple):
+    function: Any  # a ctypes function
+    context: np.ndarray  # float64, its first argument
+
+
 class Data(NamedTuple):
     rows: int
     # An array is panels, [panel, inputs + 1, PANEL_ROWS], whose last column is ones.
@@ -55,6 +63,7 @@ class Data(NamedTuple):
     targets: np.ndarray | None = None  # [panel, targets + 1, PANEL_ROWS]; the last is the weight
     tallies: np.ndarray | None = None  # [tally, 3]: target, value, total weight
     errors: np.ndarray | None = None  # [panel, targets, PANEL_ROWS], known variances
+    relay: Callback | None = None  # makes each pass in place of these rows
 
     def part(self, rows: slice) -> "Data":
         """A view of some rows, for prediction. They must start at a panel's start."""
@@ -118,6 +127,24 @@ class Data(NamedTuple):
                 0 if features.offsets is None else features.offsets
             )
         return unpanel(devices.to_host(features), self.rows)[:, :-1]
+
+    def fingerprint(self) -> str:
+        """Of the training rows, whichever dense form they are in."""
+        total, features = hashlib.sha256(), self.features
+        parts: Any = (
+            features[:4]
+            if isinstance(features, Sparse)
+            else (
+                self.part(rows).inputs()
+                for rows in panel_runs(
+                    self.rows, _HASHED_VALUES // self.part(slice(0, 1)).inputs().size
+                )
+            )
+        )
+        for array in itertools.chain(parts, (self.targets, self.errors)):
+            if array is not None:
+                total.update(np.ascontiguousarray(array).data)
+        return total.hexdigest()
 
     def input_moments(self) -> tuple[np.ndarray, np.ndarray]:
         """Each input's mean and variance."""

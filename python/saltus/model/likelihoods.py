@@ -1,5 +1,6 @@
 """Likelihoods. Their formulas are in cpp/core/likelihood.hpp; here is what Python must know."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any, ClassVar, Literal
@@ -22,13 +23,14 @@ class Observation(IntEnum):
     NEGATIVE_BINOMIAL = 6
     MEASURED = 7  # a Gaussian, on rows with known errors
     HEAVY_HETEROSCEDASTIC = 8
+    CUSTOM = 9
 
 
 class Likelihood:
     """What every likelihood offers."""
 
     observation: ClassVar[Observation]
-    takes: ClassVar[Literal["numbers", "counts", "labels"]]
+    takes: ClassVar[Literal["numbers", "counts", "labels", "values"]]
     # The key of its scale in `Posterior.scales`, if it has one.
     scale_name: ClassVar[str | None] = None
 
@@ -57,6 +59,16 @@ class Likelihood:
     ) -> np.ndarray:
         """A square root of each row's information matrix, times ``vectors[..., row, output]``."""
         return np.sqrt(self.information(outputs, variance, shifts)) * vectors
+
+    def mean_jacobian(self, outputs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        """The slope of each predicted mean in each output, [..., column, output]."""
+        slopes = _exp(outputs + shifts) if self.takes == "counts" else np.ones_like(outputs)
+        return np.eye(len(shifts), outputs.shape[-1]) * slopes[..., None, :]
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    odds = _exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def _exp(x: np.ndarray) -> np.ndarray:
@@ -151,6 +163,10 @@ class Bernoulli(Likelihood):
     ) -> np.ndarray:
         return 1 / (2 + _exp(outputs) + _exp(-outputs))
 
+    def mean_jacobian(self, outputs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        slopes = self.information(outputs, shifts, shifts)[..., None, :]
+        return np.kron(np.eye(len(shifts)), [[-1], [1]]) * slopes
+
 
 @dataclass(frozen=True)
 class Categorical(Likelihood):
@@ -162,10 +178,13 @@ class Categorical(Likelihood):
     def information_root(
         self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray, vectors: np.ndarray
     ) -> np.ndarray:
-        odds = _exp(outputs - outputs.max(axis=1, keepdims=True))
-        proba = odds / odds.sum(axis=1, keepdims=True)
+        proba = _softmax(outputs)
         scaled = np.sqrt(proba) * vectors
         return scaled - proba * scaled.sum(axis=-1, keepdims=True)
+
+    def mean_jacobian(self, outputs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        proba = _softmax(outputs)
+        return proba[..., None] * (np.eye(proba.shape[-1]) - proba[..., None, :])
 
 
 @dataclass(frozen=True)
@@ -208,3 +227,36 @@ class NegativeBinomial(Likelihood):
         self, outputs: np.ndarray, variance: np.ndarray, shifts: np.ndarray
     ) -> np.ndarray:
         return 1 / (_exp(-outputs - shifts) + variance)
+
+
+@dataclass(frozen=True)
+class Custom(Likelihood):
+    """Your own likelihood for one numeric target, which it sees as it is. It needs the cpu backend.
+
+    Args:
+        log_prob: ``log_prob(y, *outputs)`` for one row: returns the log probability, and its
+            derivative in each output. Numba compiles it, and differences check it.
+        predictive: ``predictive(*outputs)`` for arrays: returns the frozen SciPy distribution of y.
+        outputs: How many the network has.
+    """
+
+    log_prob: Callable[..., Any]
+    predictive: Callable[..., Any]
+    outputs: int = 1
+    observation = Observation.CUSTOM
+    takes = "values"
+
+    def __post_init__(self) -> None:
+        arguments.whole("outputs", self.outputs, 1, 16)
+        for name in ("log_prob", "predictive"):
+            if not callable(getattr(self, name)):
+                raise TypeError(f"{name} must be a function, but is {getattr(self, name)!r}.")
+
+    def at(self, outputs: np.ndarray) -> Any:
+        """The distribution, [..., 1], at ``outputs[..., output]``."""
+        return self.predictive(*np.split(outputs, self.outputs, axis=-1))
+
+    def mean_jacobian(self, outputs: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+        steps = 1e-5 * np.eye(self.outputs)
+        slopes = [(self.at(outputs + h).mean() - self.at(outputs - h).mean()) / 2e-5 for h in steps]
+        return np.stack(slopes, axis=-1)

@@ -35,6 +35,9 @@ class Encoding(Protocol):
 
     def transform(self, X: Any) -> Any: ...
 
+    def slopes(self, X: Any) -> np.ndarray:
+        """[row, input], of each input in its column. It needs one input for each column."""
+
 
 @dataclass(frozen=True)
 class Setup:
@@ -79,6 +82,22 @@ class Setup:
         errors = _error_panels(self.targets, y_error, shape, None)
         return data._replace(targets=panels, tallies=np.empty((0, 3)), errors=errors)
 
+    def with_rows(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None,
+        y_error: ArrayLike | None,
+        by_rows: bool,
+    ) -> "Problem":
+        """With training rows as users give them."""
+        inputs = self.read(X)
+        labels, weights = (
+            arrays.read_column("y", y, inputs.shape),
+            arrays.read_weights(sample_weight, inputs.shape),
+        )
+        return self.join(inputs, labels, weights, y_error, by_rows)
+
     def join(
         self,
         inputs: Any,
@@ -99,7 +118,7 @@ class Setup:
             len(kept_weights),
             _features(inputs, self.inputs, kept, by_rows),
             targets,
-            _tallies(self.model.likelihood.takes, values, weights),
+            tally(self.model.likelihood.takes, values, weights),
             _error_panels(self.targets, y_error, inputs.shape, kept),
         )
         table = self.table if y_error is None else self.table.with_errors()
@@ -111,6 +130,9 @@ class Setup:
 class Problem(Setup):
     data: Data
 
+    def without_data(self) -> Setup:
+        return Setup(**{name: value for name, value in vars(self).items() if name != "data"})
+
     def subsample(self, most: int) -> Data:
         """At most this many of the training rows, always the same, weighted to stand for all."""
         data = self.data
@@ -118,7 +140,7 @@ class Problem(Setup):
             return data
         some = data.some_rows(np.sort(np.random.default_rng(0).choice(data.rows, most, False)))
         some = some._replace(
-            tallies=_tallies(self.model.likelihood.takes, *some.targets_and_weights())
+            tallies=tally(self.model.likelihood.takes, *some.targets_and_weights())
         )
         return some.weighted(data.total_weight / (some.total_weight or 1))
 
@@ -165,10 +187,7 @@ def _error_panels(
     if coding.likelihood.takes != "numbers":
         name = type(coding.likelihood).__name__
         raise ValueError(f"y_error needs a likelihood for numbers, but the model's is {name}.")
-    if np.ndim(y_error) == 0:
-        y_error = np.full(shape[0], y_error)
-    errors = arrays.finite_numbers("y_error", arrays.read_column("y_error", y_error, shape))
-    arrays.refuse("y_error", errors, errors < 0, "is negative")
+    errors = arrays.read_errors(y_error, shape)
     if errors.ndim == 2 and errors.shape[1] != coding.count:
         raise ValueError(f"y_error has shape {errors.shape}, but y has {coding.count} target(s).")
     errors = np.broadcast_to(errors.reshape(len(errors), -1), (len(errors), coding.count))
@@ -176,7 +195,7 @@ def _error_panels(
     return np.square(sds[:, :-1], order="C")
 
 
-def _tallies(takes: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def tally(takes: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """A count's normaliser depends on its value. Others need only the total weight."""
     if takes != "counts":
         total = weights.sum(dtype=np.float64)
@@ -186,6 +205,19 @@ def _tallies(takes: str, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
         counts, where = distinct(column)
         parts.append(np.c_[np.full(len(counts), k), counts, np.bincount(where, weights)])
     return np.concatenate(parts)
+
+
+def set_up(
+    model: Model,
+    inputs: Scaling,
+    y: np.ndarray,
+    weights: np.ndarray,
+    columns: tuple[Any, ...] | None,
+    y_scaling: Scaling | None = None,
+) -> Setup:
+    coding, outputs = fit_targets(model, y, weights, y_scaling)
+    table, layout = lower(model, len(inputs.center), outputs)
+    return Setup(model, table, layout, outputs, columns, inputs, coding, None)
 
 
 def prepare(
@@ -203,12 +235,10 @@ def prepare(
     shape = getattr(X, "shape", inputs.shape)
     labels = arrays.read_column("y", y, shape)
     weights = arrays.read_weights(sample_weight, shape)
-    coding, outputs = fit_targets(model, labels, weights, y_scaling)
-    table, layout = lower(model, inputs.shape[1], outputs)
     scaling = Scaling.identity(inputs.shape[1])
     if model.standardize is True:
         fit = sparse.fit_scaling if sparse.is_sparse(inputs) else Scaling.fit
         # Without biases, centring would bring an intercept in by the back door.
         scaling = fit(inputs, weights, model.network.bias)
-    setup = Setup(model, table, layout, outputs, arrays.column_names(X), scaling, coding, None)
+    setup = set_up(model, scaling, labels, weights, arrays.column_names(X), y_scaling)
     return setup.join(inputs, labels, weights, y_error, by_rows)

@@ -1,6 +1,6 @@
 """Standardisation, in float64, and the panels of float32 that kernels read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +62,15 @@ class Scaling:
             variance += to_host(xp.einsum("cr,r->c", np.square(block, out=block), shares))
         return cls(origin + mean, np.sqrt(variance) * unit * varying)
 
+    @classmethod
+    def pooled(cls, parts: Sequence["Scaling"], weights: np.ndarray) -> "Scaling":
+        """Of all rows, from those of parts with these total weights."""
+        centers, spreads = np.array([(part.center, part.spread) for part in parts]).swapaxes(0, 1)
+        center = centers[0] + np.average(centers - centers[0], 0, weights)
+        roots = np.sqrt(weights / weights.sum())[:, None]
+        spread = np.hypot.reduce(np.hypot(spreads, centers - center) * roots, axis=0)
+        return cls(center, spread * varies(spread, center))
+
     @property
     def inverse_spread(self) -> np.ndarray:
         return np.asarray(1 / np.where(self.spread > 0, self.spread, np.inf))
@@ -100,7 +109,7 @@ class Scaling:
         xp = devices.namespace(values)
         rows, columns = len(values if kept is None else kept), values.shape[1]
         shape = -(-rows // PANEL_ROWS), columns + 1, PANEL_ROWS
-        panels = _aligned_empty(shape) if xp is np else xp.empty(shape, np.float32)
+        panels = aligned_empty(shape) if xp is np else xp.empty(shape, np.float32)
         panels[:, columns] = 1
         for run, block in self._blocks(name, values, kept):
             target = panels[run.start // PANEL_ROWS : run.stop // PANEL_ROWS, :columns]
@@ -108,7 +117,7 @@ class Scaling:
         return panels
 
 
-def _aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...]) -> np.ndarray:
     """A float32 array on a cache line's boundary, so that no vector straddles two lines."""
     count, line = int(np.prod(shape)), 64
     buffer = np.empty(count + line // 4, dtype=np.float32)

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from enum import IntEnum
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from saltus.model.likelihoods import Observation
+from saltus.model.likelihoods import Custom, Observation
 from saltus.model.model import Model
 from saltus.model.network import ACTIVATIONS
 from saltus.model.priors import ARD, Family, GammaPrecision, HalfCauchy, Horseshoe, Prior, Scale
@@ -45,6 +45,7 @@ class Table(NamedTuple):
     noise: int  # the index of the first target's scale
     floors: np.ndarray
     shifts: np.ndarray
+    custom: Any = None  # a user's likelihood, or in an engine's table its `Callback`
 
     @property
     def size(self) -> int:
@@ -249,5 +250,6 @@ def lower(model: Model, inputs: int, outputs: Outputs) -> tuple[Table, Layout]:
         noise=noise,
         floors=outputs.floors,
         shifts=outputs.shifts,
+        custom=model.likelihood if isinstance(model.likelihood, Custom) else None,
     )
     return table, Layout(weights, scales.blocks)

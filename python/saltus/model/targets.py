@@ -7,7 +7,7 @@ import numpy as np
 
 from saltus.model import arguments
 from saltus.model.arrays import chunks, finite_numbers, refuse
-from saltus.model.likelihoods import Likelihood, Observation
+from saltus.model.likelihoods import Custom, Likelihood, Observation
 from saltus.model.model import Model
 from saltus.model.priors import HalfCauchy, Hyperprior, Scale
 from saltus.model.scaling import Scaling
@@ -36,6 +36,13 @@ class TargetCoding:
     @property
     def count(self) -> int:
         return len(self.scaling.center)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one row's predicted means."""
+        return (self.count,) * (self.count > 1) + (
+            () if self.classes is None else self.classes.shape
+        )
 
     def encode(self, y: np.ndarray, used: np.ndarray | None = None) -> np.ndarray:
         """``y`` as numbers, [rows, targets], before standardisation."""
@@ -156,6 +163,12 @@ def fit_targets(
 
     values = _numbers(likelihood, y)
     count = values.shape[1]
+    if isinstance(likelihood, Custom):
+        if count > 1:
+            raise ValueError(f"Custom needs one target a row, but y has shape {y.shape}.")
+        return TargetCoding(likelihood, Scaling.identity(1)), Outputs(
+            likelihood.outputs, [], np.zeros(1), np.zeros(1)
+        )
     fitted = given_scaling or Scaling.fit(values, weights, centered or likelihood.takes == "counts")
     given: Scale | None = getattr(likelihood, "scale", None)
     scaling, shifts = Scaling.identity(count), np.zeros(count)

@@ -12,7 +12,7 @@ from saltus.model.scaling import Scaling
 def _output_scaling(problem: Setup) -> Scaling:
     """``output in the data's units = center + spread * standardised output``."""
     table, scaling = problem.table, problem.targets.scaling
-    if table.likelihood == Observation.CATEGORICAL:
+    if table.likelihood in (Observation.CATEGORICAL, Observation.CUSTOM):
         return Scaling.identity(table.widths[-1])
     if problem.model.likelihood.observation == Observation.HETEROSCEDASTIC:
         log_sd_center = np.log(scaling.spread) * table.bias

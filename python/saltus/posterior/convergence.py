@@ -9,6 +9,7 @@ from saltus.model.data import Data
 from saltus.posterior.record import Record, evenly_spaced
 
 MIN_DRAWS = 4
+_COPIED_WEIGHTS = 1 << 22
 _FROZEN_SHARE = 1e-3  # of the variance of predictions
 
 
@@ -27,13 +28,21 @@ class Probe:
         # Many chains or classes need fewer draws each, and must not take much memory.
         draws = min(draws, max(MIN_DRAWS, 2**22 // (chains * rows * int(table.widths[-1]))))
         chosen = kept * np.arange(chains)[:, None] + evenly_spaced(kept, draws)
-        mixture = record.mixture(data.some_rows(evenly_spaced(data.rows, rows)), chosen.ravel())
-        shape = *chosen.shape, mixture.data.rows, -1
-        means = mixture.read(Readout.MEAN).reshape(shape)
-        noise = mixture.draws.noise.reshape(*chosen.shape, -1)
+        data, parts = data.some_rows(evenly_spaced(data.rows, rows)), []
+        # Some draws at a time, since they are copied and may be on disk.
+        for some in np.array_split(
+            chosen.ravel(), min(chosen.size * table.size // _COPIED_WEIGHTS + 1, chosen.size)
+        ):
+            mixture = record.mixture(data, some)
+            parts.append(
+                (mixture.read(Readout.MEAN), mixture.read(Readout.SPREAD), mixture.draws.noise)
+            )
+        means, variances, noise = (
+            np.concatenate(each).reshape(*chosen.shape, *each[0].shape[1:])
+            for each in zip(*parts, strict=True)
+        )
         if record.problem.targets.classes is not None:
             return cls(means, means * (1 - means), noise[..., :0])
-        variances = mixture.read(Readout.SPREAD).reshape(shape)
         # Very heavy tails have no variance, and then the scale stands in.
         variances = np.where(np.isinf(variances), noise[:, :, None] ** 2, variances)
         learned = record.problem.model.likelihood.scale_name and table.learned[table.noise]

@@ -47,8 +47,9 @@ def to_datatree(
     observed = (("row", "target"), y) if coding.count > 1 else (("row",), y[:, 0])
     groups["observed_data"] = xarray.Dataset({"y": observed})
     if pointwise:
-        values = np.empty((chains, draws, problem.data.rows))
+        values = np.empty((chains * draws, problem.data.rows))
         for rows, piece in record.mixture(problem.data).pieces():
-            values[..., rows] = piece.log_likelihood().reshape(chains, draws, -1)
+            values[:, rows] = piece.log_likelihood()
+        values = record.by_chain(values)
         groups["log_likelihood"] = xarray.Dataset({"y": ((*_DRAW, "row"), values)}, coords)
     return xarray.DataTree.from_dict(groups)

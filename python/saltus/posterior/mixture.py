@@ -1,6 +1,6 @@
 """Kept draws at a set of rows: the kernels' reductions, in pieces of bounded size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -53,38 +53,71 @@ class Mixture:
     def read(self, readout: Readout) -> np.ndarray:
         """[draw, row, column], all at once."""
         table = self.problem.table
+        if table.custom is not None and readout in (Readout.MEAN, Readout.SPREAD):
+            return (
+                self.distribution().mean() if readout == Readout.MEAN else self.distribution().var()
+            )
         shape = len(self.draws.weights), self.data.rows, readout.columns(table)
         values = np.empty(shape, dtype=np.float32)
         self.backend.engine(table).forward(self.data, self.draws, readout, values)
         return values.astype(np.float64)
 
+    def outputs(self) -> np.ndarray:
+        return self.read(Readout.OUTPUTS)
+
+    def means(self) -> np.ndarray:
+        """Each draw's, [draw, row, ...], in the data's units."""
+        coding, values = (
+            self.problem.targets,
+            np.empty((len(self.draws.weights), self.data.rows, self.columns)),
+        )
+        for rows, piece in self.pieces():
+            values[:, rows] = piece.read(Readout.MEAN)
+        if coding.classes is None:
+            values *= coding.scaling.spread
+            values += coding.scaling.center
+        return values.reshape(*values.shape[:2], *coding.shape)
+
     def log_likelihood(self) -> np.ndarray:
         """[draw, row], all at once."""
         return self.read(Readout.LOG_LIKELIHOOD)[..., 0] + self.log_jacobian
 
-    def _parameters(self) -> tuple[np.ndarray, ...]:
-        return self.read(Readout.MEAN), self.read(Readout.SPREAD), self.draws.noise[:, None]
+    def _family(self) -> tuple[Callable[..., Any], tuple[np.ndarray, ...]]:
+        """A function that gives SciPy's distributions, and its arguments."""
+        if (custom := self.problem.table.custom) is not None:
+            return custom.predictive, tuple(np.split(self.outputs(), custom.outputs, axis=-1))
+        parameters = self.read(Readout.MEAN), self.read(Readout.SPREAD), self.draws.noise[:, None]
+        return self.problem.model.likelihood.distribution, parameters
 
     def distribution(self) -> Any:
         """The SciPy distribution of numeric targets, [draw, row, target]."""
-        return self.problem.model.likelihood.distribution(*self._parameters())
+        family, parameters = self._family()
+        return family(*parameters)
 
     def _summarize(self, field: str, shape: tuple[int, ...], **extras: Any) -> np.ndarray:
         """One field of a ``Summary``, in calls of bounded length."""
         engine = self.backend.engine(self.problem.table)
-        whole = Summary(**extras | {field: np.empty(shape)})
+        extras[field] = np.empty(shape)
+        whole = Summary(**extras)
         most = self.backend.cores * max(_CALL_PRODUCTS // self.draws.weights.size, 512)
         for rows in panel_runs(self.data.rows, most):
             # Kernels write only to contiguous arrays.
             view = getattr(whole.part(rows), field)
-            part = np.empty(view.shape)
-            engine.summarize(self.data.part(rows), self.draws, Summary(**extras | {field: part}))
+            extras[field] = part = np.empty(view.shape)
+            engine.summarize(self.data.part(rows), self.draws, Summary(**extras))
             view[...] = part
         return getattr(whole, field)
 
     def moments(self) -> np.ndarray:
         """[3, row, column]: the mean, the variance of the draws' means, and the mean spread."""
-        return self._summarize("moments", (3, self.data.rows, self.columns))
+        shape = 3, self.data.rows, self.columns
+        if self.problem.table.custom is None:
+            return self._summarize("moments", shape)
+        moments = np.empty(shape)
+        for rows, piece in self.pieces():
+            means, variances = piece.distribution().stats("mv")
+            moments[:, rows] = means.mean(axis=0), means.var(axis=0), variances.mean(axis=0)
+        return moments
 
     def log_prob(self) -> np.ndarray:
         return self._summarize("log_prob", (self.data.rows,)) + self.log_jacobian
@@ -108,9 +141,7 @@ class Mixture:
 
         from saltus.backends.quantiles import search_quantiles
 
-        quantiles, discrete = np.empty(shape), likelihood.takes == "counts"
+        quantiles = np.empty(shape)
         for rows, piece in self.pieces():
-            quantiles[:, rows] = search_quantiles(
-                likelihood.distribution, piece._parameters(), probabilities, discrete
-            )
+            quantiles[:, rows] = search_quantiles(*piece._family(), probabilities)
         return quantiles

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saltus.backends.contract import Readout
-from saltus.model import arguments, arrays
+from saltus.model import arguments
 from saltus.model.data import Data
 from saltus.model.model import Model
 from saltus.model.units import to_data_units
 from saltus.posterior import diagnosis, loo, saving
+from saltus.posterior.functions import Functions
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive
-from saltus.posterior.record import Record, evenly_spaced
+from saltus.posterior.record import Digest, Record, evenly_spaced
 from saltus.storage import container
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class Posterior:
             A ``ClassPredictive`` for labels, and a ``NumericPredictive`` otherwise.
         """
         total = self.chains * self.draws
-        chosen: np.ndarray | slice = slice(None)
+        chosen = None
         if draws is not None:
             chosen = evenly_spaced(total, arguments.whole("draws", draws, 1, total))
         mixture = self._record.mixture(self._rows(X), chosen)
@@ -146,17 +146,26 @@ class Posterior:
 
     def predict_draws(self, X: ArrayLike) -> np.ndarray:
         """Each draw's mean, [chain, draw, row], or probabilities, [chain, draw, row, class]."""
-        mixture = self._record.mixture(self._rows(X))
-        coding = self._problem.targets
-        values = np.empty((self.chains * self.draws, mixture.data.rows, mixture.columns))
-        for rows, piece in mixture.pieces():
-            values[:, rows] = piece.read(Readout.MEAN)
-        shape = [self.chains, self.draws, mixture.data.rows] + [coding.count] * (coding.count > 1)
-        if self.classes is not None:
-            return values.reshape(*shape, len(self.classes))
-        values *= coding.scaling.spread
-        values += coding.scaling.center
-        return values.reshape(shape)
+        return self._record.by_chain(self._record.mixture(self._rows(X)).means())
+
+    def functions(self, n: int, seed: int | None = 0) -> Functions:
+        """``n`` fixed functions, drawn at random, and all different if there are enough draws."""
+        total, random = self.chains * self.draws, np.random.default_rng(arguments.random_seed(seed))
+        chosen = np.resize(random.permutation(total), arguments.whole("n", n, 1))
+        return Functions(self._problem, self._record.backend, self._record.draws(chosen))
+
+    def extend(self, draws: int, progress: bool = True) -> "Posterior":
+        """Runs each chain for this many more transitions, adds their draws, and returns itself.
+
+        The result is that of one longer run. A run in a directory grows there.
+        """
+        if (continuation := self._record.continuation) is None:
+            raise ValueError(f"{self.method} has no chains to extend. Fit again with more draws.")
+        options = arguments.whole("draws", draws, 1), arguments.flag("progress", progress)
+        self._record = continuation.extend(self._record, *options)
+        for stale in ("weights", "scales"):
+            self.__dict__.pop(stale, None)
+        return self
 
     def relevance(self) -> np.ndarray:
         """Each input's share of what reaches the first layer. The shares add up to 1.
@@ -175,7 +184,7 @@ class Posterior:
     def diagnose(self, X: ArrayLike | None = None) -> diagnosis.Diagnosis:
         """Whether the predictions can be trusted, judged at the training rows or at ``X``."""
         record = self._record
-        if X is None and record.digest is not None:
+        if X is None and record.digest is not None and record.digest.diagnosis is not None:
             return record.digest.diagnosis
         return diagnosis.diagnose(record, record.data if X is None else self._rows(X))
 
@@ -190,16 +199,11 @@ class Posterior:
         sample_weight: ArrayLike | None = None,
         y_error: ArrayLike | None = None,
     ) -> "Posterior":
-        """A loaded posterior with its training rows again, which ``loo`` needs."""
-        inputs = self._problem.read(X)
-        labels = arrays.read_column("y", y, inputs.shape)
-        weights = arrays.read_weights(sample_weight, inputs.shape)
-        problem = self._problem.join(inputs, labels, weights, y_error, by_rows=False)
-        if problem.data.rows != self._record.rows:
-            raise ValueError(
-                f"X has {problem.data.rows:,} rows that count, but the fit had "
-                f"{self._record.rows:,}."
-            )
+        """A loaded posterior with its training rows again, which ``loo`` and ``extend`` need."""
+        # Only minibatch samplers have a temperature, and they read by rows.
+        problem = self._problem.with_rows(X, y, sample_weight, y_error, "temperature" in self.info)
+        digest = self._record.digest or Digest.of(self._record.training)
+        digest.check(Digest.of(problem), "This posterior")
         return Posterior(replace(self._record, problem=problem))
 
     def loo(self) -> loo.Loo:

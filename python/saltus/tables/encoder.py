@@ -147,6 +147,16 @@ class Encoder:
         np.concatenate(blocks, axis=1, out=inputs[:, count:], casting="same_kind")
         return inputs
 
+    def slopes(self, X: Any) -> np.ndarray:
+        if any(c.kind != "number" for c in self.columns) or len(self.gaps) or self.left_out:
+            raise ValueError(
+                "A gradient in the inputs needs a table of numbers alone, with no gaps."
+            )
+        return self.numbers.slopes(_read_numbers(self._frame(X), self.names, self.columns))
+
+
+RECORDS = (Encoder, Column, Numbers)
+
 
 def _read_numbers(
     frame: pd.DataFrame, names: tuple[Any, ...], columns: tuple[Column, ...]

@@ -33,9 +33,14 @@ class _NoHeader(Exception):
 
 def _find_header(rows: Iterable[list[Any]], wanted: Collection[str]) -> int:
     """The first row with the most of the wanted names. A title may hold one, but has few cells."""
-    filled = [[str(cell) for cell in row if not pd.isna(cell) and str(cell).strip()] for row in rows]
+    filled = [
+        [str(cell) for cell in row if not pd.isna(cell) and str(cell).strip()] for row in rows
+    ]
     folded, widest = {cells.fold(name) for name in wanted}, max(filled, key=len, default=[])
-    marks = [(len(folded.intersection(map(cells.fold, row))), 2 * len(row) > len(widest)) for row in filled]
+    marks = [
+        (len(folded.intersection(map(cells.fold, row))), 2 * len(row) > len(widest))
+        for row in filled
+    ]
     if not marks or max(marks)[0] == 0:
         raise _NoHeader(widest)
     return marks.index(max(marks))

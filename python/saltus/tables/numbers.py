@@ -97,6 +97,11 @@ class Numbers:
     def keeps_zeros(self) -> bool:
         return not (self.pivot.any() or self.knee.any() or self.center.any())
 
+    def slopes(self, values: np.ndarray) -> np.ndarray:
+        return self.inverse_spread / np.where(
+            self.knee > 0, np.hypot(self.knee, values - self.pivot), 1
+        )
+
     def transform(self, values: np.ndarray, out: np.ndarray) -> None:
         for rows in chunks(values):
             block = _bend(

@@ -170,4 +170,4 @@ class NumbaEngine:
                 df, levels = summary.df, summary.levels[:, 0]
                 law = functools.partial(stats.t, df) if df else stats.norm
                 components = means, np.sqrt(spreads * (1 - 2 / df if df else 1))
-                summary.quantiles[:, rows] = search_quantiles(law, components, levels, False)
+                summary.quantiles[:, rows] = search_quantiles(law, components, levels)

@@ -1,0 +1,121 @@
+"""Chains and rows on a cluster of two processes."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+
+import saltus as sl
+from saltus import likelihoods
+from saltus.inference import runner
+from saltus.inference.directory import Directory
+from tests.bridges.test_user_code import GAUSSIAN
+from tests.cases import SMALL, Linear, sample, sine
+from tests.storage.test_directories import assert_same_run
+
+distributed = pytest.importorskip("distributed")
+da = pytest.importorskip("dask.array")
+pytestmark = pytest.mark.filterwarnings("ignore::saltus.SamplingWarning")
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize(
+    ("model", "sampler"),
+    [
+        (SMALL, sl.MAMS()),
+        (Linear.model, sl.NUTS(pooled=True)),
+        (SMALL, sl.SGHMC(32)),
+        (sl.Model(sl.MLP((3,)), likelihood=GAUSSIAN), sl.HMC(steps=5)),
+    ],
+)
+def test_chains_on_workers_give_the_local_draws(client, model, sampler):
+    options = {"chains": 3, "warmup": 15, "draws": 6, "thin": 2}
+    assert_same_run(
+        sample(model, *sine(), sampler, client=client, **options),
+        sample(model, *sine(), sampler, **options),
+    )
+
+
+@pytest.mark.parametrize("victims", [1, 2])
+def test_the_draws_are_the_same_when_workers_are_killed(client, victims, monkeypatch, tmp_path):
+    monkeypatch.setattr(runner, "_CALL_PRODUCTS", 3e7)
+    client.wait_for_workers(2)
+    doomed, put = list(client.run(os.getpid).values())[:victims], Directory.put
+
+    def put_and_kill(*arguments):
+        put(*arguments)
+        while doomed:
+            threading.Timer(0.005, os.kill, (doomed.pop(), signal.SIGKILL)).start()
+
+    monkeypatch.setattr(Directory, "put", put_and_kill)
+    before, options = set(client.nthreads()), {"warmup": 20, "draws": 200}
+    posterior = sample(SMALL, *sine(3000), client=client, directory=tmp_path, **options)
+    assert len(before - set(client.nthreads())) == victims
+    assert_same_run(posterior, sample(SMALL, *sine(3000), **options))
+
+
+def test_the_rows_are_sent_once(client, monkeypatch):
+    sent, scatter = [], client.scatter
+    monkeypatch.setattr(client, "scatter", lambda *a, **k: sent.append(a) or scatter(*a, **k))
+    sample(SMALL, *sine(), warmup=10, draws=10, client=client)
+    assert len(sent) == 1
+
+
+@pytest.mark.parametrize("likelihood", [likelihoods.Gaussian(), likelihoods.NegativeBinomial()])
+def test_rows_on_workers_follow_the_local_path_and_repeat_exactly(client, likelihood, tmp_path):
+    random = np.random.default_rng(0)
+    X, y = random.standard_normal((900, 3)) + np.array([1e6, 0, 0]), random.poisson(3, (900, 2))
+    weights = np.r_[np.zeros(300), random.random(600)]
+    model, sampler = sl.Model(sl.MLP((4,)), likelihood=likelihood), sl.HMC(steps=3, step_size=1e-3)
+    options = {"chains": 2, "warmup": 0, "draws": 2, "sample_weight": weights}
+    spread, local = da.from_array(X, chunks=(250, 2)), sample(model, X, y, sampler, **options)
+    first = sample(model, spread, y, sampler, client=client, directory=tmp_path, **options)
+    np.testing.assert_allclose(first.theta, local.theta, atol=1e-4)
+    np.testing.assert_allclose(first.stats["lp"], local.stats["lp"], rtol=1e-5)
+    np.testing.assert_allclose(first.predict(X).mean, local.predict(X).mean, atol=1e-3)
+    assert_same_run(sample(model, spread, y, sampler, client=client, **options), first)
+    assert_same_run(
+        sl.resume(tmp_path, spread, y, sample_weight=weights, client=client, progress=False), first
+    )
+    assert (first.rows, first.diagnose().draws) == (600, 4)
+    with pytest.raises(ValueError, match="training rows"):
+        first.loo()
+
+
+@pytest.mark.slow
+def test_rows_on_workers_sample_exactly(client):
+    linear = Linear()
+    X = da.from_array(linear.X, chunks=(100, 3))
+    assert (
+        linear.worst_error(sample(linear.model, X, linear.y, warmup=40, draws=300, client=client))
+        < 4
+    )
+
+
+def test_bad_requests_name_their_cause(client):
+    X, y = sine()
+    X[130] = np.nan
+    spread = da.from_array(X, chunks=(100, 1))
+    for options, message in (
+        ({"client": client}, "NaN at row 130"),
+        ({}, "pass client="),
+        ({"client": "here"}, "client must be"),
+        ({"client": client, "sampler": sl.SGLD()}, "reads all of them"),
+    ):
+        with pytest.raises((TypeError, ValueError), match=message):
+            sample(SMALL, spread, y, **options)
