@@ -203,7 +203,7 @@ def relevance(fit: Any, *, most: int = 20, ax: Any = None) -> Axes:
     ax.barh(
         range(len(order)), shares[order], color=_BLUE, tick_label=[_text(names[i]) for i in order]
     )
-    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel="share of what reaches the first layer")
     return ax
 

@@ -67,6 +67,20 @@ def test_a_classification_and_a_report_on_new_rows():
         assert part in Path("page.html").read_text()
 
 
+def test_none_is_a_class_and_an_empty_target_is_left_out():
+    TABLE.assign(damage=np.resize(["None", "mild", "Mild ", "", "mild"], 120)).to_csv("data.csv", index=False)
+    assert "24 of 120 rows have no 'damage'" in saltus(f"{FIT} damage --method map").stderr
+    assert sl.load("model.saltus").classes_.tolist() == ["None", "mild"]
+
+
+def test_the_command_resumes_a_run():
+    saltus(f"{FIT} price --directory run")
+    first = saltus("predict model.saltus data.csv").stdout
+    assert "already holds a run" in saltus(f"{FIT} price --directory run", succeeds=False).stderr
+    saltus(f"{FIT} price --directory run --resume")
+    assert saltus("predict model.saltus data.csv").stdout == first
+
+
 def test_whole_groups_are_held_out():
     saltus(f"{FIT} price --group town --holdout 0.3")
     fit = sl.load("model.saltus")

@@ -59,6 +59,7 @@ VARIANTS = {
     .replace("price", "Price")
     .replace("True", "yes")
     .replace("False", "No"),
+    "wide letters": CLEAN.replace("Hills", "\uff28ills", 2),
     "day first": csv(date_format="%d/%m/%Y"),
     "month first": csv(date_format="%m/%d/%y"),
     "dotted dates": csv(date_format="%d.%m.%Y"),

@@ -34,7 +34,8 @@ def components(likelihood, outputs, noise):
     noise = noise[:, None]
     if isinstance(likelihood, likelihoods.Heteroscedastic):
         mean, log_sd = np.split(outputs, 2, axis=-1)
-        return stats.norm(mean, np.exp(log_sd))
+        scale = np.exp(log_sd)
+        return stats.t(likelihood.df, mean, scale) if likelihood.df else stats.norm(mean, scale)
     if isinstance(likelihood, likelihoods.StudentT):
         return stats.t(likelihood.df, outputs, noise)
     if isinstance(likelihood, likelihoods.Poisson):

@@ -6,6 +6,8 @@ import pandas as pd
 from saltus.tables import cells
 
 _MOST_NUMBERED_CLASSES = 10
+# Among labels, "none" is a class more often than a gap.
+_NO_LABEL = cells.MISSING - {"none", "nil"}
 _WORDS = {"true", "false", "yes", "no"}
 
 
@@ -38,12 +40,12 @@ def choose_task(column: pd.Series) -> tuple[str, str]:
 
 def read_labels(column: pd.Series, known: np.ndarray | None = None) -> np.ndarray:
     """Each label in its commonest spelling, or in a known one; None where it is missing."""
-    keys = cells.categories(column)
+    keys = cells.categories(column, _NO_LABEL)
     spelled = column.astype("str").str.split().str.join(" ").where(keys.notna())
     counts = pd.DataFrame({"key": keys, "spelled": spelled}).value_counts().sort_index()
     names = dict(counts.sort_values(kind="stable").index.tolist())
     if known is not None:
-        names = dict(zip(cells.categories(pd.Series(known)), known.tolist(), strict=True))
+        names = dict(zip(cells.categories(pd.Series(known), frozenset()), known.tolist(), strict=True))
         if (unknown := keys.notna() & ~keys.isin(names)).any():
             cells.refuse(column, unknown, "is not one of the model's classes")
     elif keys.dropna().str.fullmatch(r"0|-?[1-9]\d{0,17}").all():

@@ -1,7 +1,6 @@
 """A run on disk: files of draws that only grow, and a checkpoint that says how many are whole."""
 
 import contextlib
-import fcntl
 import os
 import secrets
 import shutil
@@ -43,6 +42,8 @@ def _records() -> Iterator[type]:
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """The system lifts the lock when the process ends, however it does."""
+    import fcntl  # which Windows lacks, and the rest of Saltus does not need
+
     with (path / "lock").open("a") as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -186,6 +186,8 @@ def _problems(record: Record, probe: Probe) -> tuple[float, tuple[str, ...]]:
 
 def quick_problems(record: Record) -> tuple[str, ...]:
     """The check at the end of every run, which must cost next to nothing."""
+    if record.digest is not None and record.digest.diagnosis is not None:
+        return record.digest.diagnosis.problems
     return _problems(record, Probe.of(record, record.data, rows=64, draws=64))[1]
 
 

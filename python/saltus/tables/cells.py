@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import unicodedata
 import warnings
 from typing import Any, NoReturn
 
@@ -36,14 +37,15 @@ def refuse(column: pd.Series, bad: Any, problem: str) -> NoReturn:
 
 
 def fold(text: object) -> str:
-    """Without differences of case and spacing."""
-    return " ".join(str(text).replace("\ufeff", "").split()).casefold()
+    """Without differences of case, spacing and Unicode form."""
+    plain = unicodedata.normalize("NFKC", str(text)).replace("\ufeff", "").replace("\u200b", "")
+    return " ".join(plain.split()).casefold()
 
 
-def texts(column: pd.Series) -> pd.Series:
+def texts(column: pd.Series, missing: frozenset[str] = MISSING) -> pd.Series:
     """The folded text of each cell, or NaN where it is missing."""
     codes, distinct = pd.factorize(column.astype(object))
-    folded = [None if (text := fold(value)) in MISSING else text for value in distinct.tolist()]
+    folded = [None if (text := fold(value)) in missing else text for value in distinct.tolist()]
     return pd.Series(pd.array([*folded, None], dtype="str")[codes], column.index, name=column.name)
 
 
@@ -174,9 +176,9 @@ def dates(column: pd.Series, day_first: bool | None = None) -> tuple[np.ndarray,
     return elapsed.dt.total_seconds().to_numpy(), day_first
 
 
-def categories(column: pd.Series) -> pd.Series:
+def categories(column: pd.Series, missing: frozenset[str] = MISSING) -> pd.Series:
     """Folded text, in which 1 and 1.0 are the same."""
-    return texts(column).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+    return texts(column, missing).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
 
 
 def kind_of(column: pd.Series) -> str:
