@@ -12,7 +12,9 @@ BENCHMARKS = {
     "large": "covertype, Fashion-MNIST, and ten million rows from a memory map",
     "estimators": "the default estimators on the standard tables, and beside bde",
     "scale": "checkpoints, Dask workers, the JAX bridge and a custom likelihood",
+    "surface": "every method and use, on awkward shapes, beside a peer or a floor",
     "studies": "five published studies, reproduced",
+    "bfloat16": "whether rounded products inside trajectories would pay",
     "gpu": "leapfrog steps a second on a GPU, beside JAX and NumPyro",
     "references": "agreement with posteriordb and with Neal's examples, and MCLMC's bias",
 }

@@ -3,9 +3,17 @@
 import os
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 _Result = TypeVar("_Result")
+
+
+class Race(NamedTuple):
+    """Saltus's seconds and its peer's, for one task."""
+
+    name: str
+    ours: float
+    theirs: float
 
 
 def timed(function: Callable[..., _Result], *arguments, **options) -> tuple[_Result, float]:
@@ -15,6 +23,16 @@ def timed(function: Callable[..., _Result], *arguments, **options) -> tuple[_Res
 
 def best_of(rounds: int, function: Callable[..., object], *arguments, **options) -> float:
     return min(timed(function, *arguments, **options)[1] for _ in range(rounds))
+
+
+def quickest(function: Callable[..., object], *arguments) -> float:
+    """The best of as many rounds as fit in a quarter of a second, up to 30."""
+    first = timed(function, *arguments)[1]
+    return (
+        min(first, best_of(min(int(0.25 / first), 30), function, *arguments))
+        if first < 0.25
+        else first
+    )
 
 
 def use_cores(count: int) -> None:

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -12,6 +15,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+if folder := os.environ.get("SALTUS_TEST_BUILD"):
+    emulated.use_cpu_build(Path(folder))
 
 BACKENDS = {name: Backend("cpu", 1, name) for name in instruction_sets()}
 BACKENDS |= {"numba": Backend("numba", 1), "emulated": Backend("cuda", 1)}

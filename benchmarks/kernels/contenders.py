@@ -36,15 +36,32 @@ def saltus(shape: Shape, backend="cpu", instruction_set="", threads=1, chains=1)
 
 def log_likelihood(outputs, y, exp, log_softmax):
     """``outputs`` is [output, row], and a label ``y`` is one-hot in the same shape."""
+    if y.ndim == 2:
+        return (log_softmax(outputs) * y).sum()
     if len(outputs) == 1:
         return -((y - outputs[0]) ** 2).sum() / 2
-    if len(outputs) == 2:
-        return -(((y - outputs[0]) * exp(-outputs[1])) ** 2 / 2 + outputs[1]).sum()
-    return (log_softmax(outputs) * y).sum()
+    return -(((y - outputs[0]) * exp(-outputs[1])) ** 2 / 2 + outputs[1]).sum()
 
 
 def one_hot(shape: Shape, y: np.ndarray) -> np.ndarray:
-    return y if shape.widths[-1] <= 2 else np.eye(shape.widths[-1], dtype=np.float32)[y]
+    return np.eye(shape.widths[-1], dtype=np.float32)[y] if shape.has_labels else y
+
+
+def jax_network(shape: Shape, features_first: bool = False):
+    """``network(layers, X)``. With features first, all its arrays are transposed."""
+    import jax
+
+    activation = getattr(jax.nn, shape.activation)
+    if shape.activation == "gelu":
+        activation = functools.partial(activation, approximate=False)
+
+    def network(layers, values, change=lambda depth, values: values):
+        for depth, (w, b) in enumerate(layers):
+            values = change(depth, activation(values)) if depth else values
+            values = (w @ values if features_first else values @ w) + b
+        return values
+
+    return network
 
 
 def _jax_problem(shape: Shape, features_first: bool, chains: int | None):
@@ -54,9 +71,7 @@ def _jax_problem(shape: Shape, features_first: bool, chains: int | None):
 
     # Full float32, as in Saltus. A GPU would otherwise round the products to TF32.
     jax.config.update("jax_default_matmul_precision", "highest")
-    activation = getattr(jax.nn, shape.activation)
-    if shape.activation == "gelu":
-        activation = functools.partial(activation, approximate=False)
+    network = jax_network(shape, features_first)
     X, y = shape.data()
     y, start = one_hot(shape, y), shape.start()
     if features_first:
@@ -65,10 +80,7 @@ def _jax_problem(shape: Shape, features_first: bool, chains: int | None):
         start = jax.tree.map(lambda leaf: np.repeat(leaf[None], chains, axis=0), start)
 
     def log_density(layers, X, y):
-        values = X
-        for depth, (w, b) in enumerate(layers):
-            values = activation(values) if depth else values
-            values = (w @ values if features_first else values @ w) + b
+        values = network(layers, X)
         prior = -sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(layers)) / 2
         if features_first:
             return prior + log_likelihood(values, y, jnp.exp, lambda z: jax.nn.log_softmax(z, 0))

@@ -14,6 +14,11 @@ class Shape(NamedTuple):
     rows: int
     widths: tuple[int, ...]
     activation: str
+    binary: bool = False  # whether two outputs are a softmax too
+
+    @property
+    def has_labels(self) -> bool:
+        return self.binary or self.widths[-1] > 2
 
     def __str__(self) -> str:
         return f"{self.rows:,} x {'-'.join(map(str, self.widths))} {self.activation}"
@@ -27,15 +32,19 @@ class Shape(NamedTuple):
     def data(self) -> tuple[np.ndarray, np.ndarray]:
         random = np.random.default_rng(0)
         X = random.standard_normal((self.rows, self.widths[0]), dtype=np.float32)
-        if self.widths[-1] > 2:
+        if self.has_labels:
             return X, np.arange(self.rows) % self.widths[-1]
         return X, np.sin(X[:, 0]) + random.standard_normal(self.rows, dtype=np.float32) / 3
 
-    def model(self) -> sl.Model:
-        """Fixed unit scales, so that the peers' plain leapfrog does the same work."""
-        by_outputs = {1: likelihoods.Gaussian(1.0), 2: likelihoods.Heteroscedastic()}
-        likelihood = by_outputs.get(self.widths[-1], likelihoods.Categorical())
-        return sl.Model(sl.MLP(self.widths[1:-1], self.activation), priors.Normal(1.0), likelihood)
+    def model(self, learned: bool = False) -> sl.Model:
+        """With fixed unit scales the peers do the same work. Learned ones are the default."""
+        noise = likelihoods.Gaussian() if learned else likelihoods.Gaussian(1.0)
+        likelihood = noise if self.widths[-1] == 1 else likelihoods.Heteroscedastic()
+        return sl.Model(
+            sl.MLP(self.widths[1:-1], self.activation),
+            None if learned else priors.Normal(1.0),
+            likelihoods.Categorical() if self.has_labels else likelihood,
+        )
 
     def start(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Each layer's weights, inputs by outputs, and biases."""

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 
 import saltus as sl
-from benchmarks.kernels.contenders import Stepper, log_likelihood, one_hot
+from benchmarks.kernels.contenders import Stepper, jax_network, log_likelihood, one_hot
 from benchmarks.kernels.shapes import STEP_SIZE, Shape
 
 METHODS = ("SGHMC", "VI", "Dropout", "MAP")
@@ -19,23 +19,21 @@ def whole_epochs(shape: Shape, batch: int, steps: int) -> int:
     return math.ceil(math.ceil(steps * batch / shape.rows) * shape.rows / batch)
 
 
-def saltus(method: str, shape: Shape, batch: int) -> Stepper:
+def saltus(method: str, shape: Shape, batch: int, learned: bool = False) -> Stepper:
     """The whole public call, with its checks, standardisation, shuffling and result."""
-    X, y = shape.data()
+    (X, y), model = shape.data(), shape.model(learned)
     options = {"threads": 1, "progress": False}
 
     def run(steps: int) -> None:
-        if method == "SGHMC":
-            sampler = sl.SGHMC(batch, steps=steps, step_size=STEP_SIZE)
+        if method in ("SGHMC", "SGLD"):
+            sampler = getattr(sl, method)(batch, steps=steps, step_size=STEP_SIZE**2)
             with warnings.catch_warnings(action="ignore", category=sl.SamplingWarning):
-                fit = sl.sample(
-                    shape.model(), X, y, sampler, chains=1, warmup=0, draws=1, **options
-                )
+                fit = sl.sample(model, X, y, sampler, chains=1, warmup=0, draws=1, **options)
             assert fit.stats["n_steps"].sum() == steps
             return
         settings = {"epochs": steps * batch // shape.rows, "batch_size": batch}
         settings |= {"rate": RATE} if method == "Dropout" else {}
-        sl.approximate(shape.model(), X, y, getattr(sl, method)(**settings), draws=1, **options)
+        sl.approximate(model, X, y, getattr(sl, method)(**settings), draws=1, **options)
 
     return run
 
@@ -46,16 +44,15 @@ def _jax_step(method: str, shape: Shape, batch: int, key):
     import jax.numpy as jnp
     import optax
 
-    activation = getattr(jax.nn, shape.activation)
+    network = jax_network(shape)
 
     def fit(layers, X, y, key=None):
-        for depth, (w, b) in enumerate(layers):
-            X = activation(X) if depth else X
-            if depth and key is not None:
-                X = X * jax.random.bernoulli(jax.random.fold_in(key, depth), 1 - RATE, X.shape)
-                X = X / (1 - RATE)
-            X = X @ w + b
-        total = log_likelihood(X.T, y.T, jnp.exp, lambda z: jax.nn.log_softmax(z.T).T)
+        def drop(depth, values):
+            stays = jax.random.bernoulli(jax.random.fold_in(key, depth), 1 - RATE, values.shape)
+            return values * stays / (1 - RATE)
+
+        outputs = network(layers, X) if key is None else network(layers, X, drop)
+        total = log_likelihood(outputs.T, y.T, jnp.exp, lambda z: jax.nn.log_softmax(z.T).T)
         return total * (shape.rows / batch)
 
     def log_density(layers, X, y, key=None):
@@ -71,6 +68,12 @@ def _jax_step(method: str, shape: Shape, batch: int, key):
             return integrate(key, *state, jax.grad(log_density)(state[0], X, y), STEP_SIZE, 1.0)
 
         return (start, jax.tree.map(jnp.zeros_like, start)), step
+
+    if method == "SGLD":
+        from blackjax.sgmcmc import diffusions
+
+        move = diffusions.overdamped_langevin()
+        return start, lambda x, key, X, y: move(key, x, jax.grad(log_density)(x, X, y), STEP_SIZE)
 
     if method == "VI":
         import numpyro
@@ -108,6 +111,9 @@ def jax_scan(method: str, shape: Shape, batch: int, generator: str) -> Stepper:
 
     key = jax.random.key(0, impl=generator)
     state, step = _jax_step(method, shape, batch, key)
+    if method == "Ensemble":
+        state = jax.tree.map(lambda leaf: jax.numpy.stack([leaf] * sl.Ensemble.members), state)
+        step = jax.vmap(step, (0, None, None, None))
     X, y = shape.data()
     X, y = jax.device_put((X, one_hot(shape, y)))
 

@@ -10,7 +10,10 @@ from benchmarks.timing import best_of, timed
 WIDTHS = (20, 128, 128, 1)
 TINY = Shape(128, (20, 1), "tanh")
 # Rows, chains and steps.
-JOBS = {"chains": [(4000, 2, 1600)], "rows": [(20_000, 2, 100), (200_000, 2, 20), (800_000, 2, 6)]}
+JOBS = {
+    "chains": [(4000, 2, 1600)],
+    "rows": [(20_000, 2, 100), (200_000, 2, 20), (2_000_000, 2, 5)],
+}
 
 
 def _seconds(shape: Shape, chains: int, steps: int, client=None, spread=False) -> float:

@@ -23,7 +23,7 @@ METHODS = {
     "variational": ("vi", 0.3, "0.48 to 0.50", "not run"),
     "sampled": ("sghmc", 0.05, "", ""),
 }
-BEST, BEST_EFFORT = "raw table, the default network, sampled", 0.35
+BEST, BEST_EFFORT = "sampled, on the raw table", 0.35
 
 
 def _generated(rows: int = 2500) -> tuple[np.ndarray, np.ndarray]:

@@ -31,14 +31,16 @@ PRIORS = {
     ),
 }
 # They give neither the width, the noise nor the pixels' scale. These were set on validation rows.
-NETWORK, NOISE, PIXEL_SCALE = sl.MLP((100,), "relu"), 0.1, 128
+NETWORK, NOISE = sl.MLP((100,), "relu"), 0.1
+PIXEL_SCALES = {True: 128, False: 16}  # for one-hot targets, and for the softmax
 
 
 def classify(prior, one_hot: bool, split: datasets.Split, length: int, seed: int) -> np.ndarray:
     likelihood = likelihoods.Gaussian(NOISE) if one_hot else likelihoods.Categorical()
     model = sl.Model(NETWORK, prior, likelihood, standardize=False)
     X, X_test = (
-        (each - split.X_train.mean(axis=0)) / PIXEL_SCALE for each in (split.X_train, split.X_test)
+        (each - split.X_train.mean(axis=0)) / PIXEL_SCALES[one_hot]
+        for each in (split.X_train, split.X_test)
     )
     y = np.eye(10)[split.y_train] if one_hot else split.y_train
     options = {"warmup": length, "draws": length, "seed": seed, "progress": False}

@@ -7,7 +7,7 @@
 //
 // `score` reads a row's outputs for target k and overwrites them with the row's weight times the
 // gradient of the fit. `predict` reports a mean and a spread for each column of a prediction: the
-// variance of a number, or a class's term of the entropy.
+// variance of a number or, for classes, terms that add up to the entropy.
 #pragma once
 
 #include <cmath>
@@ -236,14 +236,16 @@ struct Categorical {
   template <class T, class Report>
   static SALTUS_FORMULA void predict(Columns<T> outputs, Index, Noise noise, Report report) {
     const T top = largest(outputs, noise.stride);
-    T total{};
-    for (Index c = 0; c < noise.stride; ++c) total += exponential(outputs[c] - top);
-    const T log_total = logarithm(total);
+    T total{}, weighted{};
     for (Index c = 0; c < noise.stride; ++c) {
-      const T surprise = (top - outputs[c]) + log_total;
-      const T probability = exponential(-surprise);
-      report(c, probability, probability * surprise);
+      const T logit = at_least(outputs[c] - top, splat<T>(lowest_exponent));
+      outputs[c] = exponential(logit);
+      total += outputs[c];
+      weighted += outputs[c] * logit;
     }
+    const T inverse = 1.0f / total;
+    const T share = (logarithm(total) - weighted * inverse) / float(noise.stride);
+    for (Index c = 0; c < noise.stride; ++c) report(c, outputs[c] * inverse, share);
   }
 };
 

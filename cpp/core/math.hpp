@@ -78,13 +78,15 @@ inline constexpr std::uint32_t rounder_bits = 0x4b400000u;
 // log 2 in two parts. The first is short enough that whole multiples of it are exact.
 inline constexpr float log_two_high = 0.693359375f, log_two_low = -2.12194440e-4f;
 
+inline constexpr float lowest_exponent = -87.0f;
+
 // e^x as power * (1 + excess), with x held inside the range of normal floats.
 template <class T>
 struct Exponential {
   T power, excess;
 
   SALTUS_FORMULA explicit Exponential(T x) {
-    x = clamp(x, -87.0f, 87.0f);
+    x = clamp(x, lowest_exponent, -lowest_exponent);
     const T shifted = x * 1.44269504f + rounder;
     const T whole = shifted - rounder;
     const T rest = (x - whole * log_two_high) - whole * log_two_low;

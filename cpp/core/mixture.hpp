@@ -23,7 +23,7 @@ SALTUS_FUNCTION void write_moments(double means, double squares, double spreads,
 
 template <class T>
 struct Law {
-  T density, cdf;
+  T density, cdf, log_density_slope;
 };
 
 // The standard normal if `df` is 0. Otherwise Student's t at unit variance, for an even df = 2 m,
@@ -32,7 +32,7 @@ template <class T>
 SALTUS_FORMULA Law<T> unit_law(T z, int df) {
   if (df == 0) {
     const StandardNormal<T> normal(z);
-    return {normal.density, normal.cdf};
+    return {normal.density, normal.cdf, -z};
   }
   const int m = df / 2;
   const float spare = float(df - 2);
@@ -48,11 +48,13 @@ SALTUS_FORMULA Law<T> unit_law(T z, int df) {
     sum = sum * success + ways * failures;
   }
   const T tail = sum * successes * success;
-  const T slope = (0.5f * spare) * (root + size) * inverse / root;
-  return {(float(m) * ways) * successes * failures * slope, z < 0.0f ? tail : 1.0f - tail};
+  const T inverse_square = (root + size) * inverse;
+  const T slope = (0.5f * spare) * inverse_square * inverse_square * root;
+  return {(float(m) * ways) * successes * failures * slope, z < 0.0f ? tail : 1.0f - tail,
+          -float(df + 1) * z * inverse_square};
 }
 
-// A quantile of a mixture of `unit_law`s, by Newton's method inside a shrinking bracket.
+// A quantile of a mixture of `unit_law`s, by Halley's method inside a shrinking bracket.
 //
 // `component(i, mean, sd)` reads a component, and `any(mask)` says whether a comparison holds in
 // some lane. `z` is the law's own quantile at `probability`. A lane stops moving once it
@@ -65,40 +67,55 @@ SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, in
   const float wanted = float(at_most(probability, 1 - probability) * double(count));
   const float lower_z = mirror * float(z);
 
-  // The components' own quantiles bracket the mixture's.
-  T low = splat<T>(HUGE_VALF), high = -low, x{}, mean, sd;
+  // The components' own quantiles bracket the mixture's. The search starts where one component
+  // with the mixture's mean and variance would have it.
+  T low = splat<T>(HUGE_VALF), high = -low, narrowest = low, shifts{}, squares{}, origin, mean, sd;
+  component(0, origin, sd);
   for (Index i = 0; i < count; ++i) {
     component(i, mean, sd);
-    const T own = mirror * mean + lower_z * sd;
+    const T own = mirror * mean + lower_z * sd, shift = mean - origin;
     low = at_most(low, own);
     high = at_least(high, own);
-    x += own / float(count);
+    narrowest = at_most(narrowest, sd);
+    shifts += shift;
+    squares += shift * shift + sd * sd;
   }
-  x = at_most(at_least(x, low), high);
+  const T shift = shifts / float(count);
+  const T variance = at_least(squares / float(count) - shift * shift, T{});
+  T x = mirror * (origin + shift) + lower_z * square_root(variance);
+  x = x > low ? at_most(x, high) : low;
 
   constexpr int max_iterations = 100;
-  constexpr Index run_length = 256;   // Summing in runs keeps many small terms from being lost.
-  constexpr float tolerance = 1e-4f;  // on the probability; a last Newton step then squares it
+  constexpr Index run_length = 256;  // Summing in runs keeps many small terms from being lost.
+  // A last step cubes an error that is small beside every component, and at least squares others.
+  // These are relative errors of the probability, and a share of the narrowest sd.
+  constexpr float smooth_tolerance = 0.05f, tolerance = 1e-4f, short_step = 0.03f;
   T active = splat<T>(1);
   for (int iteration = 0; iteration < max_iterations && any(active > 0.0f); ++iteration) {
-    T mass{}, density{};
+    T mass{}, density{}, slope{};
     for (Index first = 0; first < count; first += run_length) {
       T run{};
       for (Index i = first; i < at_most(first + run_length, count); ++i) {
         component(i, mean, sd);
         const T inverse = 1.0f / sd;
         const Law<T> law = unit_law((x - mirror * mean) * inverse, df);
+        const T own_density = law.density * inverse;
         run += law.cdf;
-        density += law.density * inverse;
+        density += own_density;
+        slope += own_density * (law.log_density_slope * inverse);
       }
       mass += run;
     }
     low = mass < wanted ? x : low;
     high = mass < wanted ? high : x;
-    const T newton = x + (wanted - mass) / density, middle = 0.5f * low + 0.5f * high;
-    const auto close = magnitude(wanted - mass) < tolerance * wanted;
-    const T fallback = close ? x : middle;
-    const T next = newton > low ? (newton < high ? newton : fallback) : fallback;
+    const T newton = (wanted - mass) / density, error = magnitude(wanted - mass) / wanted;
+    const T halley = x + newton / clamp(1.0f + 0.5f * newton * slope / density, 0.5f, 2.0f);
+    const T allowed = magnitude(newton) < short_step * narrowest ? splat<T>(smooth_tolerance)
+                                                                 : splat<T>(tolerance);
+    const auto close = error < allowed;
+    const T fallback = close ? (error < tolerance ? x : at_most(at_least(halley, low), high))
+                             : 0.5f * low + 0.5f * high;
+    const T next = halley > low ? (halley < high ? halley : fallback) : fallback;
     const T moved = active > 0.0f ? next : x;
     active = close ? T{} : (magnitude(moved - x) > 0.0f ? active : T{});
     x = moved;

@@ -76,7 +76,7 @@ class TileNetwork {
       const Index units = stage.forward.units;
       float *out = buffer(l, slot), *memos = stage.memos + slot * stage.panel_stride;
       const bool hidden = l + 1 < network_.depth;
-      if (hidden && network_.activation == Activation::relu && !lots &&
+      if (hidden && network_.activation == Activation::relu && !lots && source_.rows() > 1 &&
           (l || !source_.is_sparse())) {
         multiply(stage.forward, l ? buffer(l - 1, slot) : source_.panel(panel), vectors,
                  StoreRelu{out});
@@ -199,8 +199,12 @@ class TileNetwork {
   void add_up(Index l, Index panel, const float* below, float* out) const {
     const Matrix& matrix = stages_[l].forward;
     if (l == 0 && source_.is_sparse()) return source_.multiply_sparse(matrix, panel, out);
-    multiply(matrix, l ? below : source_.panel(panel), vectors_in(source_.rows(), panel),
-             Store{out});
+    const float* in = l ? below : source_.panel(panel);
+    if (source_.rows() == 1 && !matrix.packed) {
+      if (matrix.units >= lanes) return multiply_one_row<Vec>(matrix, in, out);
+      if (matrix.units >= 4) return multiply_one_row<Quad>(matrix, in, out);
+    }
+    multiply(matrix, in, vectors_in(source_.rows(), panel), Store{out});
   }
 
   bool has_narrow_top() const {

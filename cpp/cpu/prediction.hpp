@@ -16,10 +16,16 @@ inline namespace SALTUS_TARGET {
 
 // One thread's view of the draws, on its present stripe.
 class Predictor {
+  struct Idle {
+    void operator()(Index) const {}
+  };
+
  public:
-  // Rows in a stripe: enough to repay fetching and packing a draw's weights.
+  // Rows in a stripe: enough to repay fetching and packing a draw's weights, unless the sums of
+  // many columns would then fall out of cache.
   static Index stripe_rows(const Job& job) {
-    return job.model.network.size < 4096 ? 2 * panel_rows : 8 * panel_rows;
+    const Index columns = readout_columns(job.model.likelihood, Readout::mean);
+    return job.model.network.size < 4096 || columns > 24 ? 2 * panel_rows : 8 * panel_rows;
   }
 
   Predictor(const Job& job, const Draws& draws)
@@ -29,7 +35,9 @@ class Predictor {
         likelihood_(job.model.likelihood),
         source_(job.data, job.model.network, stripe / panel_rows, arena),
         network_(job.model.network, source_, 1, Use::forward, arena),
-        noise_(arena.take<Noise>(likelihood_.targets)) {
+        noise_(arena.take<Noise>(likelihood_.targets)),
+        terms_(arena.take<ScaleTerms>(likelihood_.targets)),
+        normalisers_(arena.take<float>(job.data.targets ? likelihood_.targets * stripe : 0)) {
     if (!draws.center) return;
     base_.emplace(job.model.network, source_, stripe / panel_rows, use_for(draws), arena);
     base_->load_weights(draws.center, stripe);
@@ -40,9 +48,9 @@ class Predictor {
   const Index stripe;
   Index first_row = 0, rows = 0;
 
-  // Calls visit(draw, row in the stripe, outputs) for each draw and each vector of rows.
-  template <class Visitor>
-  SALTUS_FORMULA void each_output(Visitor visit) {
+  // Calls begin(draw), and then visit(draw, row in the stripe, outputs) for each vector of rows.
+  template <class Visitor, class Begin = Idle>
+  SALTUS_FORMULA void each_output(Visitor visit, Begin begin = {}) {
     const SimdTeam team(job_.cancel);
     const Index size = job_.model.network.size;
     source_.select({job_.data.rows}, first_row, rows);
@@ -54,6 +62,7 @@ class Predictor {
       for (Index k = 0; k < likelihood_.targets; ++k) {
         noise_[k] = Noise::of(likelihood_, k, draws_.noise[draw * likelihood_.targets + k]);
       }
+      begin(draw);
       for (Index p = 0; p * panel_rows < rows; ++p) {
         const Index vectors = vectors_in(rows, p);
         Vec* outputs = reinterpret_cast<Vec*>(base_ ? network_.forward_linearised(*base_, p)
@@ -69,11 +78,12 @@ class Predictor {
   template <class Visitor>
   void each_prediction(Visitor visit) {
     with_likelihood(likelihood_.observation, [&]<class Formula>(Formula) {
-      each_output([&](Index draw, Index row, Columns<Vec> outputs) {
-        for (Index k = 0; k < likelihood_.targets; ++k) {
-          Formula::predict(outputs, k, noise_[k], [&](Index column, Vec mean, Vec spread) {
-            visit(draw, row, column, mean, spread);
-          });
+      const Index targets = likelihood_.targets;
+      each_output([=, noise = noise_](Index draw, Index row, Columns<Vec> outputs) SALTUS_UNROLLED {
+        for (Index k = 0; k < targets; ++k) {
+          const auto report = [&](Index column, Vec mean, Vec spread)
+                                  SALTUS_UNROLLED { visit(draw, row, column, mean, spread); };
+          Formula::predict(outputs, k, noise[k], report);
         }
       });
     });
@@ -84,39 +94,64 @@ class Predictor {
   void each_log_likelihood(Visitor visit) {
     const Index targets = likelihood_.targets;
     with_likelihood(likelihood_.observation, [&]<class Formula>(Formula) {
-      each_output([&](Index draw, Index row, Columns<Vec> outputs) {
+      const auto score = [&](Index draw, Index row, Columns<Vec> outputs) SALTUS_UNROLLED {
         Vec total{};
         for (Index k = 0; k < targets; ++k) {
-          const double scale = draws_.noise[draw * targets + k];
           const Observed<Vec> observed = source_.observed(targets, row, k);
-          const Vec y = observed.y;
-          Vec constant = splat<Vec>(float(Formula::normaliser(y[0], scale, likelihood_.df).value));
-          for (int lane = 1; is_count(likelihood_) && lane < lanes; ++lane) {
-            constant[lane] = float(Formula::normaliser(y[lane], scale, likelihood_.df).value);
-          }
-          const Vec fit = Formula::score(outputs, k, observed, noise_[k]).fit;
-          total += float(gain(likelihood_, scale)) * fit + constant;
+          total += terms_[k].gain * Formula::score(outputs, k, observed, noise_[k]).fit +
+                   load(normalisers_ + k * stripe + row);
         }
         visit(draw, row, total);
+      };
+      each_output(score, [&](Index draw) {
+        for (Index k = 0; k < targets; ++k) {
+          const double scale = draws_.noise[draw * targets + k];
+          if (draw == 0 || scale != terms_[k].scale) normalise<Formula>(k, scale);
+        }
       });
     });
   }
 
   // Writes the lanes that are real rows, `stride` apart from `first_row + row` on.
   template <class Out>
-  void scatter(Vec value, Index row, Out* out, Index stride) const {
+  SALTUS_FORMULA void scatter(Vec value, Index row, Out* out, Index stride) const {
+    if constexpr (std::is_same_v<Out, float>) {
+      if (stride == 1 && row + lanes <= rows) return store(out + first_row + row, value);
+    }
     for (Index lane = 0; lane < at_most(Index{lanes}, rows - row); ++lane) {
       out[(first_row + row + lane) * stride] = value[lane];
     }
   }
 
  private:
+  struct ScaleTerms {
+    double scale;
+    float gain;
+  };
+
+  // What target k's log likelihood takes from its noise scale alone, for the whole stripe.
+  template <class Formula>
+  void normalise(Index k, double scale) {
+    terms_[k] = {scale, float(gain(likelihood_, scale))};
+    const auto at = [&](double y) {
+      return float(Formula::normaliser(y, scale, likelihood_.df).value);
+    };
+    float* out = normalisers_ + k * stripe;
+    if (!is_count(likelihood_)) return void(std::fill_n(out, stripe, at(0)));
+    for (Index row = 0; row < rows; row += lanes) {
+      const Vec y = source_.observed(likelihood_.targets, row, k).y;
+      for (int lane = 0; lane < lanes; ++lane) out[row + lane] = at(y[lane]);
+    }
+  }
+
   const Job& job_;
   const Draws& draws_;
   const Likelihood& likelihood_;
   Source source_;
   TileNetwork network_;
   Noise* noise_;
+  ScaleTerms* terms_;
+  float* normalisers_;               // [target, row]
   std::optional<TileNetwork> base_;  // at the draws' center, if they have one
   float* deviation_ = nullptr;
 };
@@ -148,7 +183,7 @@ inline void forward(const Job& job, const Forward& request) {
   const Index width = readout_columns(job.model.likelihood, readout);
   for_each_stripe(job, request.draws, [&](Predictor& predictor) {
     return [&] {
-      const auto put = [&](Index draw, Index row, Index column, Vec value) {
+      const auto put = [&](Index draw, Index row, Index column, Vec value) SALTUS_UNROLLED {
         predictor.scatter(value, row, request.values + draw * job.data.rows * width + column,
                           width);
       };
@@ -171,22 +206,25 @@ inline void forward(const Job& job, const Forward& request) {
 inline void summarize_moments(const Job& job, const Draws& draws, double* moments) {
   const Index columns = readout_columns(job.model.likelihood, Readout::mean);
   for_each_stripe(job, draws, [&](Predictor& predictor) {
-    const Index plane = columns * predictor.stripe;
-    return [&, plane, sums = predictor.arena.take<double>(3 * plane)] {
-      std::fill_n(sums, 3 * plane, 0.0);
-      predictor.each_prediction([&](Index, Index row, Index column, Vec mean, Vec spread) {
-        using Wide = double __attribute__((vector_size(8 * lanes), aligned(8), may_alias));
-        double* at = sums + column * predictor.stripe + row;
-        const Wide wide = __builtin_convertvector(mean, Wide);
-        *reinterpret_cast<Wide*>(at) += wide;
-        *reinterpret_cast<Wide*>(at + plane) += wide * wide;
-        *reinterpret_cast<Wide*>(at + 2 * plane) += __builtin_convertvector(spread, Wide);
-      });
+    // [vector of rows, column, which of the three sums, lane]
+    const Index count = 3 * columns * predictor.stripe;
+    return [&, count, sums = predictor.arena.take<double>(count)] {
+      std::fill_n(sums, count, 0.0);
+      predictor.each_prediction(
+          [=](Index, Index row, Index column, Vec mean, Vec spread) SALTUS_UNROLLED {
+            auto* at = reinterpret_cast<Doubles*>(sums + 3 * (row * columns + column * lanes));
+            unrolled<2>([&](auto half) SALTUS_UNROLLED {
+              const Doubles wide = widen<half>(mean);
+              at[half] += wide;
+              at[2 + half] += wide * wide;
+              at[4 + half] += widen<half>(spread);
+            });
+          });
       for (Index row = 0; row < predictor.rows; ++row) {
         for (Index column = 0; column < columns; ++column) {
-          const double* from = sums + column * predictor.stripe + row;
+          const double* from = sums + 3 * lanes * (row / lanes * columns + column) + row % lanes;
           double* to = moments + (predictor.first_row + row) * columns + column;
-          write_moments(from[0], from[plane], from[2 * plane], draws.count, to,
+          write_moments(from[0], from[lanes], from[2 * lanes], draws.count, to,
                         job.data.rows * columns);
         }
       }
@@ -201,14 +239,16 @@ inline void summarize_log_prob(const Job& job, const Draws& draws, double* log_p
             totals = predictor.arena.take<double>(predictor.stripe)] {
       std::fill_n(tops, predictor.stripe, lowest_log_likelihood);
       std::fill_n(totals, predictor.stripe, 0.0);
-      predictor.each_log_likelihood([&](Index, Index row, Vec value) {
+      predictor.each_log_likelihood([=](Index, Index row, Vec value) SALTUS_UNROLLED {
         value = at_least(value, splat<Vec>(lowest_log_likelihood));
-        const Vec before = load(tops + row), top = at_least(value, before);
-        const Vec shrink = exponential(before - top), term = exponential(value - top);
-        store(tops + row, top);
-        for (int lane = 0; lane < lanes; ++lane) {
-          totals[row + lane] = totals[row + lane] * shrink[lane] + term[lane];
-        }
+        const Vec top = load(tops + row), ratio = exponential(-magnitude(value - top));
+        const Vec one = splat<Vec>(1);
+        const Vec shrink = value > top ? ratio : one, term = value > top ? one : ratio;
+        store(tops + row, at_least(value, top));
+        auto* total = reinterpret_cast<Doubles*>(totals + row);
+        unrolled<2>([&](auto half) SALTUS_UNROLLED {
+          total[half] = total[half] * widen<half>(shrink) + widen<half>(term);
+        });
       });
       for (Index row = 0; row < predictor.rows; ++row) {
         log_prob[predictor.first_row + row] =

@@ -120,6 +120,37 @@ void multiply(const Matrix& matrix, const float* in, Index vectors, Finish finis
   });
 }
 
+// The same sums, to the bit, for a panel's first row alone, with the units along the lanes of `V`.
+// The matrix must be unpacked, with a `unit_stride` of 1. Each sum fills a vector of `out`.
+template <class V>
+[[gnu::noinline]] void multiply_one_row(const Matrix& matrix, const float* in, float* out) {
+  constexpr Index width = sizeof(V) / sizeof(float), most = 6;
+  for (Index unit = 0; unit < matrix.units; unit += most * width) {
+    with_constant<most>(at_most(ceil_div(matrix.units - unit, width), most), [&](auto count) {
+      V sums[count];
+      // The last vector overlaps the one before, so that nothing is read past a row's end.
+      const auto first = [&](Index v) SALTUS_UNROLLED {
+        return at_most(unit + v * width, matrix.units - width);
+      };
+      unrolled<count>([&](auto v) SALTUS_UNROLLED {
+        sums[v] = matrix.bias ? load<V>(matrix.bias + first(v)) : V{};
+      });
+      for (Index k = 0; k < matrix.depth; ++k) {
+        const float* row = matrix.values + k * matrix.depth_stride;
+        const V scalar = splat<V>(in[k * panel_rows]);
+        unrolled<count>([&](auto v)
+                            SALTUS_UNROLLED { sums[v] += scalar * load<V>(row + first(v)); });
+      }
+      unrolled<count>([&](auto v) SALTUS_UNROLLED {
+        float values[width];
+        store(values, sums[v]);
+        float* to = out + first(v) * panel_rows;
+        for (Index u = 0; u < width; ++u) store(to + u * panel_rows, splat<Vec>(values[u]));
+      });
+    });
+  }
+}
+
 // The leading columns of a tile.
 struct Tile {
   const float* values;

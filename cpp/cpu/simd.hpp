@@ -86,6 +86,21 @@ SALTUS_FORMULA void store(float* to, V value) {
   memcpy(to, &value, sizeof value);
 }
 
+using Doubles = double __attribute__((vector_size(4 * lanes)));
+
+// The first or the second half of the lanes, in float64.
+template <int Half>
+SALTUS_FORMULA Doubles widen(Vec x) {
+#ifdef __AVX512F__
+  // GCC 12 would convert a quarter at a time.
+  return _mm512_maskz_cvtps_pd(0xff, _mm512_maskz_extractf32x8_ps(0xff, x, Half));
+#else
+  Doubles wide;
+  for (int lane = 0; lane < lanes / 2; ++lane) wide[lane] = x[Half * lanes / 2 + lane];
+  return wide;
+#endif
+}
+
 template <class Mask>
 SALTUS_FORMULA bool any(Mask mask) {
   int found = 0;

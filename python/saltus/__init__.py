@@ -14,6 +14,7 @@ from saltus.inference.sample import resume, sample
 from saltus.inference.samplers import HMC, MAMS, MCLMC, NUTS, SGHMC, SGLD
 from saltus.inference.target import Target
 from saltus.loading import load
+from saltus.model.arrays import DataWarning
 from saltus.model.model import Model
 from saltus.model.network import MLP
 from saltus.posterior.diagnosis import Diagnosis, SamplingWarning
@@ -42,6 +43,7 @@ __all__ = [
     "BNNClassifier",
     "BNNRegressor",
     "ClassPredictive",
+    "DataWarning",
     "Diagnosis",
     "Dropout",
     "Ensemble",

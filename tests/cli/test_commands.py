@@ -68,7 +68,9 @@ def test_a_classification_and_a_report_on_new_rows():
 
 
 def test_none_is_a_class_and_an_empty_target_is_left_out():
-    TABLE.assign(damage=np.resize(["None", "mild", "Mild ", "", "mild"], 120)).to_csv("data.csv", index=False)
+    TABLE.assign(damage=np.resize(["None", "mild", "Mild ", "", "mild"], 120)).to_csv(
+        "data.csv", index=False
+    )
     assert "24 of 120 rows have no 'damage'" in saltus(f"{FIT} damage --method map").stderr
     assert sl.load("model.saltus").classes_.tolist() == ["None", "mild"]
 

@@ -110,9 +110,7 @@ def test_how_a_run_is_cut_into_calls_changes_nothing(backend, kind):
         np.testing.assert_array_equal(joined, getattr(whole, field))
 
 
-@pytest.mark.parametrize(
-    ("prior", "likelihood"), list(zip(PRIORS, LIKELIHOODS, strict=True))
-)
+@pytest.mark.parametrize(("prior", "likelihood"), list(zip(PRIORS, LIKELIHOODS, strict=True)))
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_backend_takes_the_same_path_as_the_twin(backend, kind, prior, likelihood):
     if backend.name == "numba":

@@ -26,13 +26,11 @@ FAULTS = {
         "log_hyperprior(hyperprior, before)",
     ),
 }
-# In its own process, since one process can hold only one build of the module.
 CHECK = """
 import sys
 from pathlib import Path
-import saltus
-from tests.cuda.emulated import load
-saltus._cpu = sys.modules["saltus._cpu"] = load("_cpu", Path(sys.argv[1]))
+from tests.cuda.emulated import use_cpu_build
+use_cpu_build(Path(sys.argv[1]))
 from saltus.backends import choose
 from tests.cases import LIKELIHOODS, PRIORS
 from tests.conformance import calibration, geweke

@@ -8,10 +8,9 @@ from scipy import special, stats
 
 import saltus as sl
 from saltus import likelihoods
-from saltus.backends.contract import Readout
 from saltus.model.network import ACTIVATIONS
 from tests import reference
-from tests.cases import LIKELIHOODS, PRIORS, targets_for
+from tests.cases import LIKELIHOODS, PRIORS, sample, sine, targets_for
 
 ROWS, DRAWS = 150, 40
 
@@ -62,7 +61,7 @@ def test_each_draws_function(backend, hidden, activation, bias):
 def test_raw_outputs(backend):
     posterior, X, _, outputs, _ = prior_draws(backend, likelihoods.Categorical(), 4)
     record = posterior._record
-    close(record.mixture(record.problem.new_rows(X)).read(Readout.OUTPUTS), outputs)
+    close(record.mixture(record.problem.new_rows(X)).outputs(), outputs)
 
 
 @pytest.mark.parametrize("columns", [1, 2])
@@ -114,11 +113,12 @@ def test_class_summaries(backend, name, columns):
     close(np.array(predictive.proba_interval(0.8)), np.quantile(proba, [0.1, 0.9], axis=0))
 
 
-def test_a_draw_is_one_function(backend):
-    posterior, X, *_ = prior_draws(backend, likelihoods.Gaussian(), 1)
+@pytest.mark.parametrize("network", [sl.MLP((9, 5)), sl.MLP((131, 17, 3), "relu", False)])
+def test_a_draw_is_one_function(backend, network):
+    posterior, X, *_ = prior_draws(backend, likelihoods.Gaussian(), 1, network)
     together = posterior.predict_draws(np.tile(X, (5, 1)))
     # BLAS, behind Numba, may round differently at another batch size.
-    tolerance = 1e-5 if backend.name == "numba" else 0
+    tolerance = 1e-5 * together.std() if backend.name == "numba" else 0
     for row in (0, 77, 149):
         alone = posterior.predict_draws(X[row : row + 1])[..., 0]
         np.testing.assert_allclose(alone, together[..., row + 2 * ROWS], atol=tolerance, rtol=0)
@@ -135,3 +135,23 @@ def test_summaries_do_not_depend_on_threads(backend):
             [predictive.mean, predictive.std, predictive.log_prob(y), *predictive.interval()]
         )
     np.testing.assert_array_equal(*results)
+
+
+def test_a_linear_models_moments_at_many_rows_are_those_at_few(backend):
+    posterior, X, *_ = prior_draws(backend, likelihoods.Gaussian(), 2, sl.MLP(()))
+    few, many = posterior.predict(X), posterior.predict(np.tile(X, (14, 1)))
+    for name in ("mean", "epistemic_std", "aleatoric_std"):
+        close(getattr(many, name)[:ROWS], getattr(few, name))
+
+
+def test_quantiles_of_components_that_nearly_agree(backend):
+    """The search then stops after one step."""
+    X, y = sine(ROWS)
+    for likelihood in (likelihoods.Gaussian(), likelihoods.StudentT(8)):
+        model = sl.Model(sl.MLP(()), likelihood=likelihood)
+        fit = sample(model, X, y, chains=1, warmup=20, draws=DRAWS, backend=backend.name)
+        noise = fit.scales["noise"][0][:, None]
+        mixture = components(likelihood, fit.predict_draws(X)[0][..., None], noise)
+        for level in (1e-3, 0.05, 0.4):
+            below = mixture.cdf(fit.predict(X).quantile(level)[:, None]).mean(0)
+            np.testing.assert_allclose(below, level, rtol=1e-4)

@@ -37,6 +37,11 @@ def load(name, folder):
     return module
 
 
+def use_cpu_build(folder):
+    """In place of the installed one. A process can hold only one build of a module."""
+    saltus._cpu = sys.modules["saltus._cpu"] = load("_cpu", folder)
+
+
 def module():
     folder = ROOT / "build" / f"emulator-{sys.implementation.cache_tag}"
     build(Path(__file__).with_name("emulator"), folder)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import sparse, special
 from sklearn.datasets import load_digits
 
 import saltus as sl
@@ -18,16 +18,12 @@ def awkward(case, rows, seed):
         X = np.exp(3 * X)
     if case in ("whole", "tied"):
         y = np.round(y) if case == "whole" else np.maximum(y, 0)
-    if seed == 0 and case == "duplicated":
-        X[-60:], y[-60:] = X[:60], y[:60]
     if seed == 0 and case == "outliers":
         y[:2], X[2, 0] = (1e6, -40), 1e7
     return X, y
 
 
-@pytest.mark.parametrize(
-    "case", ["whole", "tied", "duplicated", "outliers", "skewed", "irrelevant", "wide"]
-)
+@pytest.mark.parametrize("case", ["whole", "tied", "outliers", "skewed", "irrelevant", "wide"])
 def test_awkward_tables_give_honest_and_useful_predictions(case):
     fit = quick(sl.BNNRegressor, *awkward(case, 100 if case == "wide" else 250, 0), effort=0.5)
     X, y = awkward(case, 1000, 1)
@@ -36,6 +32,30 @@ def test_awkward_tables_give_honest_and_useful_predictions(case):
     assert 0.8 < np.mean((lower < y) & (y < upper)) < 0.97
     assert predictive.log_prob(y).mean() > (-1.9 if case == "wide" else -1.15)
     assert np.median(predictive.std) < y.std() * (1.1 if case == "wide" else 0.7)
+
+
+def test_copies_count_once_and_replicates_count_in_full():
+    X, y = awkward("plain", 250, 0)
+    X[-60:], y[-60:] = X[:60], y[:60]
+    with pytest.warns(sl.DataWarning, match="60 of 250 rows are exact copies"):
+        fit = sl.BNNRegressor(effort=0.5).fit(X, y)
+    X_new, y_new = awkward("plain", 1000, 1)
+    lower, upper = fit.predictive(X_new).interval(0.9)
+    assert 0.85 < np.mean((lower < y_new) & (y_new < upper)) < 0.95
+
+    assert quick(sl.BNNRegressor, X, y, {"sample_weight": np.ones(250)}).posterior_.rows == 250
+    y[-20:] += 1
+    assert quick(sl.BNNRegressor, X, y).posterior_.rows == 250
+
+
+def test_a_wide_sparse_table_is_learned():
+    random = np.random.default_rng(0)
+    y = np.arange(1500) % 7 == 0
+    words = np.c_[
+        random.integers(20, size=(1500, 2)) + 20 * y[:, None], random.integers(3000, size=(1500, 8))
+    ]
+    X = sparse.csr_array((np.ones(words.size), words.ravel(), np.arange(0, words.size + 1, 10)))
+    assert quick(sl.BNNClassifier, X[:1000], y[:1000], effort=0.3).score(X[1000:], y[1000:]) > 0.97
 
 
 def test_uncertainty_grows_away_from_the_data():

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import saltus as sl
-from saltus.estimators.base import DataWarning
+from saltus import DataWarning
 from saltus.tables.encoder import Encoder
 from tests.estimators.tables import houses, quick
 

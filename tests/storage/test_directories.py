@@ -39,6 +39,8 @@ try:
                   directory=sys.argv[1], progress=False)
 except KeyboardInterrupt as interrupt:
     print(interrupt.posterior.draws)
+else:
+    print("done", flush=True)
 """
 
 
@@ -59,17 +61,18 @@ def assert_same_run(posterior, expected):
 
 
 def test_killed_at_twenty_moments_a_run_resumes_to_the_same_draws(tmp_path):
-    expected, random, stages = (
-        sample(SMALL, *sine(3000), warmup=80, draws=80),
-        np.random.default_rng(0),
-        set(),
-    )
+    expected = sample(SMALL, *sine(3000), warmup=80, draws=80)
+    random, stages = np.random.default_rng(0), set()
+    with running(tmp_path / "unbroken", 0, 80, 80) as process:
+        start = time.perf_counter()
+        process.stdout.readline()
+        seconds = time.perf_counter() - start
     for kill in range(20):
         path = tmp_path / str(kill)
         with running(path, 0, 80, 80) as process:
             while not path.exists():
                 assert process.poll() is None
-            time.sleep(random.uniform(0, expected.seconds) * (kill > 0))
+            time.sleep(random.uniform(0, seconds) * (kill > 0))
         stages.add(Directory.read(path).checkpoint.kept > 0)
         assert_same_run(sl.resume(path, *sine(3000), progress=False), expected)
     assert stages == {False, True}

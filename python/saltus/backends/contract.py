@@ -185,7 +185,7 @@ class Readout(IntEnum):
 
     OUTPUTS = 0
     MEAN = 1  # of each target, or the probability of each class
-    SPREAD = 2  # the variance of each target, or each class's term of the entropy
+    SPREAD = 2  # the variance of each target, or terms that add up to the entropy
     LOG_LIKELIHOOD = 3
 
     def columns(self, table: Table) -> int:

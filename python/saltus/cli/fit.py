@@ -13,7 +13,6 @@ import saltus as sl
 from saltus import scores
 from saltus.cli.options import notice
 from saltus.cli.targets import choose_task, read_labels
-from saltus.estimators.base import DataWarning
 from saltus.model import arguments
 from saltus.tables import cells
 from saltus.tables.encoder import Encoder
@@ -122,12 +121,14 @@ def run(
     estimator = (sl.BNNClassifier if classifies else sl.BNNRegressor)(
         verbose=sys.stderr.isatty(), **settings
     )
-    with warnings.catch_warnings(action="ignore", category=DataWarning):
+    with warnings.catch_warnings(action="ignore", category=sl.DataWarning):
         estimator.fit(X[~held], y[~held], **{key: values[~held] for key, values in extras.items()})
     posterior = estimator.posterior_
+    if not roles.weight and (copies := (~held).sum() - posterior.rows):
+        notice(f"{copies:,} rows are exact copies, and are left out. With --weight, all count.")
     exact = "exact" if posterior.diagnose().exact else "approximate"
     echo(
-        f"Fitted {(~held).sum():,} rows by {posterior.method} ({exact}) in "
+        f"Fitted {posterior.rows:,} rows by {posterior.method} ({exact}) in "
         f"{posterior.seconds:.1f} s."
     )
 

@@ -45,7 +45,9 @@ def read_labels(column: pd.Series, known: np.ndarray | None = None) -> np.ndarra
     counts = pd.DataFrame({"key": keys, "spelled": spelled}).value_counts().sort_index()
     names = dict(counts.sort_values(kind="stable").index.tolist())
     if known is not None:
-        names = dict(zip(cells.categories(pd.Series(known), frozenset()), known.tolist(), strict=True))
+        names = dict(
+            zip(cells.categories(pd.Series(known), frozenset()), known.tolist(), strict=True)
+        )
         if (unknown := keys.notna() & ~keys.isin(names)).any():
             cells.refuse(column, unknown, "is not one of the model's classes")
     elif keys.dropna().str.fullmatch(r"0|-?[1-9]\d{0,17}").all():

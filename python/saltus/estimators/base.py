@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, check_random_
 
 from saltus import backends
 from saltus.estimators import recipe
+from saltus.estimators.copies import find_copies
 from saltus.inference.approximate import run_method
 from saltus.inference.approximations import Method
 from saltus.inference.directory import Directory
@@ -19,6 +20,7 @@ from saltus.inference.placement import Placement
 from saltus.inference.sample import resume_run, start_run, warn_if_untrusted
 from saltus.inference.samplers import Langevin
 from saltus.model import arguments, arrays
+from saltus.model.arrays import DataWarning
 from saltus.model.likelihoods import Likelihood
 from saltus.model.model import Model
 from saltus.model.network import MLP
@@ -29,10 +31,6 @@ from saltus.posterior.record import Record
 from saltus.scores import Assessment
 from saltus.storage.container import FilePath
 from saltus.tables.encoder import Encoder, as_frame
-
-
-class DataWarning(UserWarning):
-    """Some rows or columns were left out of a fit."""
 
 
 class Rows(NamedTuple):
@@ -143,7 +141,7 @@ class Estimator(BaseEstimator):
             network, default.prior if self.prior is None else self.prior, likelihood, "targets"
         )
 
-    def _fit(self, rows: Rows, seed: int) -> Self:
+    def _fit(self, rows: Rows, seed: int, drop_copies: bool = False) -> Self:
         effort = arguments.positive("effort", self.effort, 1e-4, 1e4)
         method, backend = recipe.resolve(self.method), self._backend()
         warm = arguments.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
@@ -153,6 +151,12 @@ class Estimator(BaseEstimator):
             reasons = "; ".join(f"{name!r} is {reason}" for name, reason in encoder.left_out)
             warnings.warn(f"Some columns are left out: {reasons}.", DataWarning, stacklevel=3)
         inputs = encoder.transform(rows.X)
+        if drop_copies and (copies := find_copies(inputs, rows.y)).any():
+            message = (
+                f"{copies.sum():,} of {len(copies):,} rows are exact copies, and are left out."
+            )
+            warnings.warn(f"{message} With sample_weight, all count.", DataWarning, stacklevel=3)
+            rows, inputs = rows.where(~copies), inputs[~copies]
         model = self._model(rows, inputs, earlier)
         if isinstance(method, Method):
             method.check(model)

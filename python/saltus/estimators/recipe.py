@@ -30,10 +30,12 @@ _SECONDS_FOR_THOUSAND_ROWS, _GROWTH = 6.4, 0.65
 # Gradients a chain: what an exact run needs, and what a small table has any use for.
 _LEAST_EXACT, _MOST_GRADIENTS = 2000, 100_000
 _LEAST_EPOCHS = 12
+# Beyond these, in all, more chains steady the pooled prediction better than longer ones do.
+_AMPLE_GRADIENTS, _AMPLE_EPOCHS, _MORE_CHAINS = 200_000, 3000, 6
 _WARM_EFFORT = 1 / 3
 # With this many rows, in all and for each input, an ensemble finds a better start than the
-# sampler's
-# own short climb. With fewer it overfits, and the chains take long to undo that.
+# sampler's own short climb.
+# With fewer it overfits, and the chains take long to undo that.
 _ROWS_FOR_START, _ROWS_AN_INPUT, _START_SHARE = 500, 50, 0.15
 
 
@@ -93,7 +95,9 @@ def plan(problem: Problem, method: Sampler | Method | None, effort: float, warm:
         return Plan(type(method)(**vars(method) | {"epochs": epochs}), Length(1, 0, 1))
 
     seconds = _SECONDS_FOR_THOUSAND_ROWS * (rows / 1000) ** _GROWTH
-    gradients = effort * min(seconds / _CHAINS / _seconds_a_pass(problem, rows), _MOST_GRADIENTS)
+    passes = min(seconds / _seconds_a_pass(problem, rows), _CHAINS * _MOST_GRADIENTS)
+    chains = _MORE_CHAINS if passes > _AMPLE_GRADIENTS else _CHAINS
+    gradients = effort * passes / chains
     batch = plan_batches(problem, getattr(method, "batch_size", None)).rows
     epochs = effort * seconds / _seconds_a_pass(problem, batch)  # of all chains together
     warmup_share = 0.3 if warm else 0.5
@@ -102,14 +106,14 @@ def plan(problem: Problem, method: Sampler | Method | None, effort: float, warm:
         exact = gradients / (_WARM_EFFORT if warm else 1) >= _LEAST_EXACT or rows < 8 * batch
         method = MAMS() if exact else SGHMC(cyclical=epochs > 40 * _LEAST_EPOCHS)
     if isinstance(method, Langevin):
-        chains = 2 if epochs < 4 * _LEAST_EXACT else _CHAINS
+        chains = _MORE_CHAINS if epochs > _AMPLE_EPOCHS else 2
         steps = method.steps or default_steps(rows / batch, batch, method.cyclical)
         transitions = max(epochs / chains, _LEAST_EPOCHS) / (steps * batch / rows + 1 / 3)
         return Plan(method, _length(chains, transitions, warmup_share, size))
 
     gradients, start = max(gradients, effort * _LEAST_EXACT), None
     if rows >= max(_ROWS_FOR_START, _ROWS_AN_INPUT * problem.table.widths[0]) and not warm:
-        start = Ensemble(_CHAINS, epochs=math.ceil(min(_START_SHARE * epochs / _CHAINS, 4000)))
+        start = Ensemble(chains, epochs=math.ceil(min(_START_SHARE * epochs / chains, 4000)))
         gradients *= 1 - _START_SHARE
     span = getattr(method, "steps", None) or method.max_steps
-    return Plan(method, _length(_CHAINS, gradients / (span + 2), warmup_share, size), start)
+    return Plan(method, _length(chains, gradients / (span + 2), warmup_share, size), start)

@@ -78,15 +78,16 @@ class BNNRegressor(RegressorMixin, Estimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, y_error: Any = None) -> Self:
-        """Rows whose target is missing are left out, with a warning.
+        """Rows with no target, and exact copies of other rows, are left out with a warning.
 
         Args:
             X: An array, a sparse matrix, or a pandas or Polars frame with columns of any kind.
-            sample_weight: How many times each row counts.
+            sample_weight: How many times each row counts. With it, copies count too.
             y_error: The sd of each target's known measurement error.
         """
         rows = self._rows(X, y, sample_weight, y_error)
-        return self._fit(rows._replace(y=arrays.finite_numbers("y", rows.y)), self._seed())
+        rows = rows._replace(y=arrays.finite_numbers("y", rows.y))
+        return self._fit(rows, self._seed(), drop_copies=sample_weight is None)
 
     def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
         likelihood = self.likelihood or recipe.noise(recipe.resolve(self.method))

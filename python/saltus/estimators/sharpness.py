@@ -30,7 +30,7 @@ def choose_sharpness(record: Record) -> float:
     own = np.minimum(weights * data.rows / record.rows, 1)
     gains = np.empty((len(_POWERS), data.rows))
     for rows, piece in record.mixture(data).pieces():
-        proba = piece.read(Readout.MEAN) + 1e-30
+        proba = piece.read(Readout.MEAN) + np.float64(1e-30)
         true = np.s_[:, np.arange(piece.data.rows), labels[rows, 0].astype(int)]
         left_out = np.log(np.einsum("dr,drc->rc", proba[true] ** -own[rows], proba))
         gains[:, rows] = log_softmax(_POWERS[:, None, None] * left_out, axis=-1)[true]

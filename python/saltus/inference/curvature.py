@@ -5,6 +5,7 @@ the likelihood's Fisher information in the outputs. For a dense layer, a row of 
 product of the layer's inputs and its deltas, and ``pullback`` gives both.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
@@ -20,8 +21,9 @@ _AUTO_FULL_WEIGHTS = 2048
 _KRONECKER_ROWS = 4096
 # A wider side of a Kronecker product keeps only its diagonal.
 _MAX_FACTOR = 1024
-# With more outputs, this many random mixtures of them stand in, afresh for each row.
-_MAX_DIRECTIONS = 16
+# With more outputs, random mixtures of them stand in, afresh for each row. A Kronecker factor is
+# only as wide as a layer, so fewer will do: enough to make this many over all rows.
+_MAX_DIRECTIONS, _KRONECKER_DIRECTIONS = 16, 8192
 _PIECE_VALUES = 1 << 22
 
 
@@ -52,10 +54,11 @@ def _pieces(
     engine: Engine,
     data: Data,
     draw: Draws,
+    count: int,
     values_in_row: int,
     first_inputs: bool,
 ) -> Iterator[_Piece]:
-    table, count, random = problem.table, _directions(problem), np.random.default_rng(0)
+    table, random = problem.table, np.random.default_rng(0)
     outputs, edges = int(table.widths[-1]), np.cumsum(table.widths[1:-1])
     weights = draw.weights.repeat(count, axis=0)
     for rows in panel_runs(data.rows, _PIECE_VALUES // (count * values_in_row)):
@@ -87,7 +90,9 @@ def gauss_newton(problem: Problem, engine: Engine, data: Data, draw: Draws) -> n
     """The whole matrix, at one draw."""
     size = problem.table.size
     matrix = np.zeros((size, size))
-    for piece in _pieces(problem, engine, data, draw, size, first_inputs=True):
+    for piece in _pieces(
+        problem, engine, data, draw, _directions(problem), size, first_inputs=True
+    ):
         roots = np.sqrt(piece.weights)[:, None]
         blocks = [
             ((roots * inputs)[:, :, None] * deltas[:, :, None]).reshape(
@@ -129,18 +134,23 @@ class Full:
         return (deviations * self._scales).astype(np.float32, order="C")
 
 
-class _Factor(NamedTuple):
-    """Eigenvalues, and eigenvectors as columns; or a diagonal, and no vectors."""
+class _Factor:
+    """A symmetric matrix, or its diagonal alone. Its costly eigenvectors wait until asked for."""
 
-    values: np.ndarray
-    vectors: np.ndarray | None
+    def __init__(self, squares: np.ndarray, scales: np.ndarray) -> None:
+        self._matrix = squares * scales * (scales[:, None] if squares.ndim == 2 else scales)
 
-    @classmethod
-    def of(cls, squares: np.ndarray, scales: np.ndarray) -> "_Factor":
-        if squares.ndim == 1:
-            return cls(squares * scales**2, None)
-        values, vectors = np.linalg.eigh(squares * scales * scales[:, None])
-        return cls(np.maximum(values, 0), vectors)
+    @functools.cached_property
+    def _eigen(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return (self._matrix, None) if self._matrix.ndim == 1 else np.linalg.eigh(self._matrix)
+
+    def vectors(self) -> np.ndarray | None:
+        """As columns, or None for a diagonal."""
+        return self._eigen[1]
+
+    def values(self, with_vectors: bool) -> np.ndarray:
+        whole = with_vectors or self._matrix.ndim == 1
+        return np.maximum(self._eigen[0] if whole else np.linalg.eigvalsh(self._matrix), 0)
 
 
 def _squares(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -159,7 +169,10 @@ class Kronecker:
         narrow = table.widths[0] + table.bias <= _MAX_FACTOR
         width = int(table.widths[1:].sum() + narrow * table.widths[0])
         sums: list[np.ndarray] = []
-        for piece in _pieces(problem, engine, data, draw, width, first_inputs=narrow):
+        count = _directions(problem)
+        if count < table.widths[-1]:
+            count = min(count, -(-_KRONECKER_DIRECTIONS // data.rows))
+        for piece in _pieces(problem, engine, data, draw, count, width, first_inputs=narrow):
             terms = [
                 _squares(each, piece.weights)
                 for each in (*piece.inputs, *piece.deltas)
@@ -177,10 +190,10 @@ class Kronecker:
         ):
             # The prior's scale is the same along each row of a layer.
             scales = prior_scales[start : start + (inputs + table.bias) * outputs : outputs]
-            rows = _Factor.of(left, scales)
-            columns = _Factor.of(right / (data.total_weight or 1), np.ones(outputs))
-            precision = 1 + np.outer(rows.values, columns.values)
-            self._layers.append((scales, rows.vectors, columns.vectors, precision))
+            rows = _Factor(left, scales)
+            columns = _Factor(right / (data.total_weight or 1), np.ones(outputs))
+            precision = 1 + np.outer(rows.values(True), columns.values(False))
+            self._layers.append((scales, rows.vectors(), columns, precision))
             self.log_determinant += float(np.log(precision).sum())
 
     def shares(self) -> np.ndarray:
@@ -192,8 +205,10 @@ class Kronecker:
 
     def deviations(self, normals: np.ndarray) -> np.ndarray:
         start = 0
-        for scales, *vectors, precision in self._layers:
-            rows, columns = (each if each is None else each.astype(np.float32) for each in vectors)
+        for scales, left, right, precision in self._layers:
+            rows, columns = (
+                v if v is None else v.astype(np.float32) for v in (left, right.vectors())
+            )
             sds = precision.astype(np.float32) ** -0.5
             for deviations in normals[:, start : start + sds.size]:
                 block = deviations.reshape(sds.shape) * sds

@@ -115,6 +115,7 @@ class Fit:
         problem, table, chains = self.problem, self.table, self.chains
         data = problem.subsample(_ROWS_FOR_SCALES)
         quick_rows = curvature.rows_for_full(problem, _QUICK_CURVATURE / len(chains.weights))
+        quick_rows = min(quick_rows, _ROWS_FOR_SCALES)
 
         def update(chain: int) -> None:
             weights, scales, shares = chains.weights[chain], chains.scales[chain], None
@@ -228,7 +229,7 @@ class Fit:
         y, row_weights = data.targets_and_weights()
         if table.has_additive_noise:
             # New rows' residuals are larger, by about the factor of generalised cross-validation.
-            rows = curvature.rows_for_full(self.problem, _QUICK_CURVATURE)
+            rows = min(curvature.rows_for_full(self.problem, _QUICK_CURVATURE), _ROWS_FOR_SCALES)
             gaussian = curvature.fit_gaussian(
                 self.problem, self.engine, self.chains.weights[0], scales, rows
             )

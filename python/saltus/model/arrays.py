@@ -15,6 +15,10 @@ PANEL_ROWS = 64
 _CHUNK_ELEMENTS, _GPU_CHUNK_ELEMENTS = 1 << 16, 1 << 23
 
 
+class DataWarning(UserWarning):
+    """Some rows or columns were left out of a fit."""
+
+
 def panel_runs(rows: int, most: int) -> Iterator[slice]:
     """Runs of whole panels that cover the rows, each of at most ``most`` rows or one panel."""
     step = max(most // PANEL_ROWS, 1) * PANEL_ROWS

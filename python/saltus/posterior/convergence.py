@@ -6,6 +6,7 @@ import numpy as np
 
 from saltus.backends.contract import Readout
 from saltus.model.data import Data
+from saltus.posterior.mixture import Mixture
 from saltus.posterior.record import Record, evenly_spaced
 
 MIN_DRAWS = 4
@@ -27,22 +28,31 @@ class Probe:
         table = record.problem.table
         # Many chains or classes need fewer draws each, and must not take much memory.
         draws = min(draws, max(MIN_DRAWS, 2**22 // (chains * rows * int(table.widths[-1]))))
-        chosen = kept * np.arange(chains)[:, None] + evenly_spaced(kept, draws)
-        data, parts = data.some_rows(evenly_spaced(data.rows, rows)), []
-        # Some draws at a time, since they are copied and may be on disk.
-        for some in np.array_split(
-            chosen.ravel(), min(chosen.size * table.size // _COPIED_WEIGHTS + 1, chosen.size)
-        ):
-            mixture = record.mixture(data, some)
-            parts.append(
-                (mixture.read(Readout.MEAN), mixture.read(Readout.SPREAD), mixture.draws.noise)
-            )
-        means, variances, noise = (
-            np.concatenate(each).reshape(*chosen.shape, *each[0].shape[1:])
-            for each in zip(*parts, strict=True)
+        data, labels = (
+            data.some_rows(evenly_spaced(data.rows, rows)),
+            record.problem.targets.classes,
         )
-        if record.problem.targets.classes is not None:
-            return cls(means, means * (1 - means), noise[..., :0])
+
+        def read(mixture: Mixture) -> tuple[np.ndarray, ...]:
+            means = mixture.read(Readout.MEAN).astype(np.float64)
+            variances = mixture.variances() if labels is None else means * (1 - means)
+            return means, variances, mixture.draws.noise
+
+        if draws >= kept:
+            means, variances, noise = map(record.by_chain, read(record.mixture(data)))
+        else:
+            chosen = kept * np.arange(chains)[:, None] + evenly_spaced(kept, draws)
+            # Some draws at a time, since they are copied and may be on disk.
+            count = min(chosen.size * table.size // _COPIED_WEIGHTS + 1, chosen.size)
+            parts = [
+                read(record.mixture(data, some)) for some in np.array_split(chosen.ravel(), count)
+            ]
+            means, variances, noise = (
+                np.concatenate(each).reshape(*chosen.shape, *each[0].shape[1:])
+                for each in zip(*parts, strict=True)
+            )
+        if labels is not None:
+            return cls(means, variances, noise[..., :0])
         # Very heavy tails have no variance, and then the scale stands in.
         variances = np.where(np.isinf(variances), noise[:, :, None] ** 2, variances)
         learned = record.problem.model.likelihood.scale_name and table.learned[table.noise]

@@ -20,6 +20,13 @@ def _total(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     return float(weights @ values), float(np.sqrt(weights @ (values - mean) ** 2))
 
 
+def _log_sum(logs: np.ndarray) -> np.ndarray:
+    """Over each row, which it overwrites. SciPy's takes five times as long."""
+    top = logs.max(axis=1)
+    logs -= top[:, None]
+    return top + np.log(np.exp(logs, out=logs).sum(axis=1))
+
+
 @dataclass(frozen=True)
 class Loo:
     """An estimate of how well a model predicts new rows. Rows of weight zero are left out.
@@ -60,7 +67,6 @@ class Loo:
 
 def leave_one_out(record: Record) -> Loo:
     from arviz_stats.base import array_stats
-    from scipy.special import logsumexp
 
     data = record.data
     mixture = record.mixture(data)
@@ -70,17 +76,17 @@ def leave_one_out(record: Record) -> Loo:
     weights = data.targets_and_weights()[1].astype(np.float64)
     pointwise, fitted, pareto_k = np.zeros((3, data.rows))
     for rows, piece in mixture.pieces():
-        log_likelihood = piece.log_likelihood().T
+        log_likelihood = np.ascontiguousarray(piece.log_likelihood().T)
         # A weight above 1 stands for copies of a row, of which one is left out.
         left_out = log_likelihood * np.minimum(weights[rows, None], 1)
         log_ratios = np.full_like(left_out, -np.log(draws))
         # A row whose likelihood is all but constant in the tail needs no reweighting, and has no
         # tail to fit. psislw negates its input.
-        varies = np.median(left_out, axis=1) - left_out.min(axis=1) > 1e-5
+        varies = np.partition(left_out, draws // 2)[:, draws // 2] - left_out.min(axis=1) > 1e-5
         if varies.any():
             log_ratios[varies], pareto_k[rows][varies] = array_stats.psislw(left_out[varies])
-        pointwise[rows] = logsumexp(log_ratios + log_likelihood, axis=1)
-        fitted[rows] = logsumexp(log_likelihood, axis=1) - np.log(draws)
+        pointwise[rows] = _log_sum(log_ratios + log_likelihood)
+        fitted[rows] = _log_sum(log_likelihood) - np.log(draws)
     elpd, standard_error = _total(pointwise, weights)
     good_k = min(1 - 1 / np.log10(draws), 0.7)
     p_loo = float(weights @ fitted) - elpd

@@ -14,7 +14,7 @@ from saltus.model.data import Data
 from saltus.model.problem import Setup
 
 # A piece that holds a value for every draw has at most this many, unless one panel has more.
-_PIECE_VALUES = 1 << 21
+_PIECE_VALUES, _CACHED_VALUES = 1 << 21, 1 << 18
 # A call with this many multiply-adds a core returns soon enough for Ctrl-C to be prompt.
 _CALL_PRODUCTS = 1 << 33
 
@@ -51,7 +51,7 @@ class Mixture:
             yield rows, replace(self, data=self.data.part(rows))
 
     def read(self, readout: Readout) -> np.ndarray:
-        """[draw, row, column], all at once."""
+        """[draw, row, column], all at once. The kernels' values are float32."""
         table = self.problem.table
         if table.custom is not None and readout in (Readout.MEAN, Readout.SPREAD):
             return (
@@ -60,34 +60,44 @@ class Mixture:
         shape = len(self.draws.weights), self.data.rows, readout.columns(table)
         values = np.empty(shape, dtype=np.float32)
         self.backend.engine(table).forward(self.data, self.draws, readout, values)
-        return values.astype(np.float64)
+        return values
 
     def outputs(self) -> np.ndarray:
-        return self.read(Readout.OUTPUTS)
+        return self.read(Readout.OUTPUTS).astype(np.float64)
 
     def means(self) -> np.ndarray:
         """Each draw's, [draw, row, ...], in the data's units."""
-        coding, values = (
-            self.problem.targets,
-            np.empty((len(self.draws.weights), self.data.rows, self.columns)),
-        )
-        for rows, piece in self.pieces():
-            values[:, rows] = piece.read(Readout.MEAN)
-        if coding.classes is None:
-            values *= coding.scaling.spread
-            values += coding.scaling.center
+        coding, draws = self.problem.targets, len(self.draws.weights)
+        values = np.empty((draws, self.data.rows, self.columns))
+        # Runs of draws are contiguous in the result, and stay in cache until they are converted.
+        step = max(_CACHED_VALUES // values[0].size, 1)
+        for first in range(0, draws, step):
+            some = slice(first, first + step)
+            out = values[some]
+            out[...] = replace(self, draws=self.draws.some(some)).read(Readout.MEAN)
+            if coding.classes is None:
+                out *= coding.scaling.spread
+                out += coding.scaling.center
         return values.reshape(*values.shape[:2], *coding.shape)
 
     def log_likelihood(self) -> np.ndarray:
         """[draw, row], all at once."""
-        return self.read(Readout.LOG_LIKELIHOOD)[..., 0] + self.log_jacobian
+        return self.read(Readout.LOG_LIKELIHOOD)[..., 0] + np.float64(self.log_jacobian)
 
     def _family(self) -> tuple[Callable[..., Any], tuple[np.ndarray, ...]]:
         """A function that gives SciPy's distributions, and its arguments."""
         if (custom := self.problem.table.custom) is not None:
             return custom.predictive, tuple(np.split(self.outputs(), custom.outputs, axis=-1))
-        parameters = self.read(Readout.MEAN), self.read(Readout.SPREAD), self.draws.noise[:, None]
-        return self.problem.model.likelihood.distribution, parameters
+        return self.problem.model.likelihood.distribution, (
+            self.read(Readout.MEAN).astype(np.float64),
+            self.variances(),
+            self.draws.noise[:, None],
+        )
+
+    def variances(self) -> np.ndarray:
+        """Of numeric targets, [draw, row, target]. Constant noise has just one row."""
+        rows = slice(0, 1 if self.problem.table.has_additive_noise else self.data.rows)
+        return replace(self, data=self.data.part(rows)).read(Readout.SPREAD).astype(np.float64)
 
     def distribution(self) -> Any:
         """The SciPy distribution of numeric targets, [draw, row, target]."""
@@ -108,11 +118,23 @@ class Mixture:
             view[...] = part
         return getattr(whole, field)
 
+    def _with_same_moments(self) -> Draws:
+        """A linear model's moments need only two draws for each weight, if the rows are many."""
+        table, (count, size) = self.problem.table, self.draws.weights.shape
+        linear = len(table.widths) == 2 and table.has_additive_noise
+        if not linear or count < 4 * size or self.data.rows < 200 * size:
+            return self.draws
+        mean = self.draws.weights.mean(axis=0, dtype=np.float64)
+        axes = np.linalg.qr(self.draws.weights - mean, "r") * np.sqrt(size / count)
+        noise = np.sqrt(np.mean(self.draws.noise**2, axis=0))
+        weights = (mean + np.r_[axes, -axes]).astype(np.float32, order="C")
+        return Draws(weights, np.tile(noise, (2 * size, 1)))
+
     def moments(self) -> np.ndarray:
         """[3, row, column]: the mean, the variance of the draws' means, and the mean spread."""
         shape = 3, self.data.rows, self.columns
         if self.problem.table.custom is None:
-            return self._summarize("moments", shape)
+            return replace(self, draws=self._with_same_moments())._summarize("moments", shape)
         moments = np.empty(shape)
         for rows, piece in self.pieces():
             means, variances = piece.distribution().stats("mv")

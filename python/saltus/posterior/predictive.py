@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from saltus.backends.contract import Readout
 from saltus.model import arguments, arrays
+from saltus.posterior import order
 from saltus.posterior.mixture import Mixture
 
 
@@ -175,12 +176,9 @@ class ClassPredictive(Predictive):
         for rows, piece in self._mixture.pieces():
             proba = self._by_class(piece.read(Readout.MEAN))
             if self._prior_ratios is None:
-                bounds[:, rows] = np.quantile(proba, tails, axis=0)
-                continue
-            proba, evidence = np.broadcast_arrays(*self._shifted(proba, rows))
-            bounds[:, rows] = np.quantile(
-                proba, tails, axis=0, weights=evidence, method="inverted_cdf"
-            )
+                bounds[:, rows] = order.quantiles(proba, tails)
+            else:
+                bounds[:, rows] = order.weighted_quantiles(*self._shifted(proba, rows), tails)
         lower, upper = self._squeezed(bounds, -2)
         return lower, upper
 

@@ -23,6 +23,7 @@ _DATE = (
 # A lone comma or point before three digits could mark either decimals or thousands.
 _EITHER = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 _CODE = r"0\d+"
+_WHOLE = re.compile(r"^(-?\d+)[.,]0+$")
 
 
 def refuse(column: pd.Series, bad: Any, problem: str) -> NoReturn:
@@ -42,11 +43,23 @@ def fold(text: object) -> str:
     return " ".join(plain.split()).casefold()
 
 
-def texts(column: pd.Series, missing: frozenset[str] = MISSING) -> pd.Series:
-    """The folded text of each cell, or NaN where it is missing."""
-    codes, distinct = pd.factorize(column.astype(object))
+def _distinct_texts(
+    column: pd.Series, missing: frozenset[str]
+) -> tuple[np.ndarray, list[str | None]]:
+    """Each cell's place in a list of folded texts, in which a missing one is None."""
+    typed = isinstance(column.dtype, pd.StringDtype)
+    codes, distinct = pd.factorize(column.array if typed else column.to_numpy(dtype=object))
     folded = [None if (text := fold(value)) in missing else text for value in distinct.tolist()]
-    return pd.Series(pd.array([*folded, None], dtype="str")[codes], column.index, name=column.name)
+    return codes, [*folded, None]
+
+
+def _spread(column: pd.Series, codes: np.ndarray, distinct: list[str | None]) -> pd.Series:
+    return pd.Series(pd.array(distinct, dtype="str")[codes], column.index, name=column.name)
+
+
+def texts(column: pd.Series) -> pd.Series:
+    """The folded text of each cell, or NaN where it is missing."""
+    return _spread(column, *_distinct_texts(column, MISSING))
 
 
 def _grouped(mark: str, other: str) -> str:
@@ -100,12 +113,16 @@ def _is_typed_number(column: pd.Series) -> bool:
 
 def _plain_numbers(column: pd.Series) -> np.ndarray | None:
     """The quick way, for cells that Python reads as they are."""
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "fiub":
+        return np.asarray(column.array, dtype=np.float64)
     if types.is_timedelta64_dtype(column):
         return column.dt.total_seconds().to_numpy()
     if types.is_complex_dtype(column):
         refuse(column, column.notna(), "is not a real number")
     if _is_typed_number(column) or column.attrs.get("decimal") != ",":
         with contextlib.suppress(TypeError, ValueError):
+            if isinstance(column.dtype, pd.StringDtype):
+                return column.astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
             # Python also reads 1_000.
             if _is_typed_number(column) or "_" not in "".join(map(str, column.iloc[:64])):
                 return column.to_numpy(dtype=np.float64, na_value=np.nan)
@@ -176,9 +193,17 @@ def dates(column: pd.Series, day_first: bool | None = None) -> tuple[np.ndarray,
     return elapsed.dt.total_seconds().to_numpy(), day_first
 
 
+def distinct_categories(
+    column: pd.Series, missing: frozenset[str] = MISSING
+) -> tuple[np.ndarray, list[str | None]]:
+    """Each cell's place in a list of folded texts, in which 1 and 1.0 are the same."""
+    codes, distinct = _distinct_texts(column, missing)
+    return codes, [text and _WHOLE.sub(r"\1", text) for text in distinct]
+
+
 def categories(column: pd.Series, missing: frozenset[str] = MISSING) -> pd.Series:
-    """Folded text, in which 1 and 1.0 are the same."""
-    return texts(column, missing).str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
+    """Each cell's, or NaN where it is missing."""
+    return _spread(column, *distinct_categories(column, missing))
 
 
 def kind_of(column: pd.Series) -> str:

@@ -3,7 +3,6 @@
 import functools
 import re
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,20 +52,15 @@ class Column:
         return 2 * len(self.cycles) + len(self.categories) + bool(self.rare)
 
     @functools.cached_property
-    def _one_hot(self) -> Any:
-        from sklearn.preprocessing import OneHotEncoder
-
-        known = [*self.categories, *self.rare[:1]]
-        encoder = OneHotEncoder(
-            categories=[known], handle_unknown="ignore", sparse_output=False, dtype=np.float32
-        )
-        return encoder.fit(np.array(known, dtype=object)[:, None])
+    def _inputs(self) -> dict[str, int]:
+        places = {name: place for place, name in enumerate(self.categories)}
+        return places | dict.fromkeys(self.rare, len(places))
 
     def indicators(self, column: pd.Series) -> np.ndarray:
         """A category that training did not have is all zeros."""
-        keys = cells.categories(column).fillna("")
-        keys = keys.mask(keys.isin(self.rare), self.rare[0]) if self.rare else keys
-        return self._one_hot.transform(keys.to_numpy(dtype=object)[:, None])
+        codes, distinct = cells.distinct_categories(column)
+        inputs = np.array([self._inputs.get(name or "", -1) for name in distinct])
+        return inputs[codes, None] == np.arange(self.extra_inputs)
 
 
 def _cycles(seconds: np.ndarray) -> tuple[str, ...]:

@@ -109,9 +109,8 @@ class Encoder:
             frame = pd.DataFrame(_as_matrix(X)) if frame is None else frame
             self._check_width(frame.shape)
             return frame.set_axis(list(self.names), axis=1)
-        if missing := [
-            self.names[c.place] for c in self.columns if self.names[c.place] not in frame.columns
-        ]:
+        present, used = set(frame.columns.tolist()), (self.names[c.place] for c in self.columns)
+        if missing := [name for name in used if name not in present]:
             raise ValueError(f"X lacks the column(s) {missing} that the model was fitted on.")
         return frame
 
@@ -136,8 +135,10 @@ class Encoder:
             for column in self.columns:
                 if column.kind == "category":
                     extras.append(column.indicators(frame[self.names[column.place]]))
-                else:
-                    extras.append(column.waves(next(numeric)))
+                    continue
+                seconds = next(numeric)
+                if column.cycles:
+                    extras.append(column.waves(seconds))
         blocks = [np.isnan(values[:, self.gaps]), *extras]
         count = values.shape[1]
         inputs = np.empty(

@@ -15,7 +15,9 @@ MAX_TITLE_LINES = 100
 _EXCEL, _PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")
 _SEPARATORS = ",;\t|"
 _CELLS_FOR_DECIMALS = 1000
-_TOO_MANY = "\0too many cells"
+# A title is short, and splitting a wide table's lines one by one is slow.
+_MAX_TITLE_CHARACTERS = 1 << 16
+_SPARE_CELLS = 64  # after a row's last, which may be blank
 
 
 class Reading(NamedTuple):
@@ -48,14 +50,10 @@ def _find_header(rows: Iterable[list[Any]], wanted: Collection[str]) -> int:
 
 def _split(text: str, separator: str | None, **options: Any) -> pd.DataFrame:
     """With no separator, pandas finds it from the first line."""
-    settings = {"header": None, "dtype": object, "na_filter": False, "skipinitialspace": True}
+    engine = "c" if separator and len(separator.encode()) == 1 else "python"
+    options |= {"dtype": "str", "na_filter": False, "skipinitialspace": True, "engine": engine}
     return pd.read_csv(
-        io.StringIO(text),
-        sep=separator,
-        engine="python",
-        skip_blank_lines=False,
-        **settings,
-        **options,
+        io.StringIO(text), sep=separator, header=None, skip_blank_lines=False, **options
     )
 
 
@@ -63,12 +61,13 @@ def _read_text(
     path: Path, wanted: Collection[str], separator: str | None, encoding: str
 ) -> pd.DataFrame:
     try:
-        lines = path.read_text(encoding).split("\n", MAX_TITLE_LINES)
+        lines = path.read_text(encoding).removesuffix("\n").split("\n")
     except UnicodeError as error:
         raise ValueError(f"{path} is not {encoding} text ({error}). Give its --encoding.") from None
 
     def candidates() -> Iterator[list[Any]]:
-        for line in lines[:MAX_TITLE_LINES]:
+        starts = np.cumsum([0, *map(len, lines[:MAX_TITLE_LINES])])[:-1]
+        for line in lines[: starts.searchsorted(_MAX_TITLE_CHARACTERS)]:
             alone = line.strip().strip('"')
             if not any(mark in line for mark in separator or _SEPARATORS) or alone in wanted:
                 yield [alone]
@@ -82,19 +81,18 @@ def _read_text(
 
     rows = list(candidates())
     first = _find_header(rows, wanted)
-    width = len(rows[first])
-    # In a single column, pandas would take a letter of its name for the separator.
-    separator = separator or ("\x1f" if width == 1 else None)
-
-    def fit_in(row: list[str]) -> list[Any]:
-        return row[:width] if not "".join(row[width:]).strip() else [_TOO_MANY, len(row)][:width]
-
-    frame = _split("\n".join(lines[first:]), separator, on_bad_lines=fit_in)
-    breaks = sum(
-        frame[c].astype("str").str.count("\n").fillna(0).to_numpy(dtype=np.int64) for c in frame
-    )
-    frame.index = first + 1 + np.arange(len(frame)) + np.r_[0, np.cumsum(breaks)[:-1]]
-    if (long := frame[0] == _TOO_MANY).any():
+    width, lines = len(rows[first]), lines[first:]
+    # The one that pandas found, for its faster reader. A single column has none.
+    marks = (m for m in _SEPARATORS if width > 1 and [*_split(lines[0], m).iloc[0]] == rows[first])
+    separator = separator or next(marks, "\x1f")
+    most = np.clip(max(line.count(separator) for line in lines) + 1, width, width + _SPARE_CELLS)
+    frame = _split("\n".join(lines) + "\n", separator, names=range(most)).fillna("")
+    frame.index += first + 1
+    if len(frame) < len(lines):
+        breaks = sum(frame[place].str.count("\n").to_numpy() for place in frame)
+        frame.index += np.r_[0, np.cumsum(breaks)[:-1]]
+    spare = (frame.pop(place).str.strip() != "" for place in range(width, most))
+    if (long := pd.Series(sum(spare), frame.index) > 0).any():
         raise ValueError(
             f"{path} has more cells at line {long.idxmax()} than the {width} of its header. "
             "Put quotes around any cell that holds the separator."

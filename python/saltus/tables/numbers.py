@@ -88,10 +88,15 @@ class Numbers:
 
     @classmethod
     def fit_sparse(cls, matrix: Any) -> "Numbers":
-        """Scales each column by its largest value alone, so that zeros stay zeros."""
+        """Scales each column by its largest value, so that zeros stay zeros.
+
+        A common factor then makes the typical row as long as a standardised one. The priors expect
+        that, and would otherwise hold the first layer too near zero to learn.
+        """
         reach = abs(matrix).max(axis=0).toarray().ravel()
-        zeros = np.zeros(len(reach))
-        return cls(zeros, zeros, zeros, zeros, 1 / np.where(reach > 0, reach, np.inf))
+        zeros, inverse = np.zeros(len(reach)), 1 / np.where(reach > 0, reach, np.inf)
+        mean_square = matrix.multiply(inverse).power(2).sum() / np.prod(matrix.shape)
+        return cls(zeros, zeros, zeros, zeros, inverse / np.sqrt(mean_square or 1))
 
     @property
     def keeps_zeros(self) -> bool:
