@@ -48,10 +48,8 @@ def _digits(method) -> list[str]:
     model = sl.Model(sl.MLP(), likelihood=likelihoods.Categorical(), standardize=False)
     posterior = fit(model, split, method)
     predictive = posterior.predict(split.X_test)
-    accuracy, loss = (
-        np.mean(predictive.label == split.y_test),
-        -predictive.log_prob(split.y_test).mean(),
-    )
+    accuracy = np.mean(predictive.label == split.y_test)
+    loss = -predictive.log_prob(split.y_test).mean()
     return [f"{accuracy:.3f}", f"{loss:.3f}", f"{posterior.seconds:.1f}"]
 
 

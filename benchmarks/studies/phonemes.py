@@ -99,10 +99,8 @@ def run(small: bool) -> Figure:
     ]
     print_table("Flagging the phoneme that was left out", header, rows)
 
-    figure, conventional = (
-        Figure(figsize=(11, 3.4), layout="constrained"),
-        shown.pop("conventional"),
-    )
+    figure = Figure(figsize=(11, 3.4), layout="constrained")
+    conventional = shown.pop("conventional")
     # A typical case: the row of median confidence under the conventional network.
     novel = X_test[y_test == labels[-1]]
     row = novel[np.argsort(conventional.predict(novel).entropy)[len(novel) // 2]]

@@ -24,10 +24,8 @@ METHODS = {
 
 def _scores(name: str, rows: int, seed: int) -> tuple[float, float, float]:
     """RMSE on the training rows and on new ones, and coverage. The noise's sd is 1."""
-    (model, method), (X, y) = (
-        METHODS[name],
-        make_friedman1(rows + 2000, 6, noise=1.0, random_state=seed),
-    )
+    (model, method) = METHODS[name]
+    (X, y) = make_friedman1(rows + 2000, 6, noise=1.0, random_state=seed)
     fit = sl.sample if method is None else sl.approximate
     posterior = fit(model, X[:rows], y[:rows], method, seed=seed, progress=False)
     new = posterior.predict(X[rows:])

@@ -47,10 +47,8 @@ def report(small: bool, ax: Axes) -> None:
                 reader, sl.BNNClassifier(effort=0.03 if small else 0.6, random_state=seed)
             )
             pipeline.fit(split.X_train, split.y_train)
-            predictive, y_test = (
-                pipeline[-1].predictive(pipeline[0].transform(split.X_test)),
-                split.y_test,
-            )
+            predictive = pipeline[-1].predictive(pipeline[0].transform(split.X_test))
+            y_test = split.y_test
             surest_first = (predictive.label == y_test)[np.argsort(predictive.entropy)]
             curves.append(
                 [surest_first[: round(len(y_test) * (1 - share))].mean() for share in ABSTAINING]

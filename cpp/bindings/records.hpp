@@ -53,6 +53,9 @@ inline Dynamics read_dynamics(py::handle record, const Model& model, const Data&
                           read_batching(record.attr("batching"), model, data),
                           scalar_field<double>(record, "momentum"),
                           scalar_field<double>(record, "peak")};
+  for (const double jitter : {dynamics.step_jitter, dynamics.length_jitter}) {
+    require(jitter >= 0 && jitter <= 1, "a jitter must be from 0 to 1");
+  }
   require(dynamics.batching.dropout == 0, "samplers take no dropout");
   require(dynamics.batching.rows == 0 || !(dynamics.adjusted || dynamics.isokinetic || rank),
           "Langevin dynamics are unadjusted and Euclidean, under a diagonal metric");

@@ -95,7 +95,7 @@ SALTUS_FORMULA Doubles widen(Vec x) {
   // GCC 12 would convert a quarter at a time.
   return _mm512_maskz_cvtps_pd(0xff, _mm512_maskz_extractf32x8_ps(0xff, x, Half));
 #else
-  Doubles wide;
+  Doubles wide{};
   for (int lane = 0; lane < lanes / 2; ++lane) wide[lane] = x[Half * lanes / 2 + lane];
   return wide;
 #endif

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from saltus import backends
 from saltus.inference import directory
 from saltus.posterior import saving
@@ -27,6 +29,7 @@ def load(path: container.FilePath, *, backend: str = "auto", threads: int | None
 
     def build(tree: dict[str, Any]) -> Any:
         posterior = Posterior(saving.from_tree(tree, chosen))
+        _try_out(posterior)
         if "estimator" not in tree:
             return posterior
         from saltus.estimators.saving import from_tree
@@ -34,6 +37,17 @@ def load(path: container.FilePath, *, backend: str = "auto", threads: int | None
         return from_tree(tree["estimator"], posterior)
 
     return container.read(path, _records(), build)
+
+
+def _try_out(posterior: Posterior) -> None:
+    """One prediction from one draw, so that parts that do not fit together fail at once."""
+    setup = posterior._problem
+    row = setup.inputs.center if setup.encoder is None else [np.nan] * len(setup.encoder.names)
+    predictive = posterior.predict(np.array([row]), draws=1)
+    if (
+        predictive.mean if posterior.classes is None else predictive.label
+    ).size != setup.targets.count:
+        raise ValueError("the targets do not fit the network")
 
 
 def _records() -> Iterator[type]:

@@ -32,9 +32,9 @@ def mapped(tmp_path):
 @pytest.mark.parametrize("method", [sl.SGHMC(), sl.VI(epochs=2)], ids=repr)
 def test_a_memory_map_is_not_copied(mapped, method, monkeypatch):
     monkeypatch.setattr(problem, "_COPIED_BYTES", 1 << 20)
-    y, options = (
-        np.array(mapped[:, 0]),
-        {"warmup": 3, "draws": 4, "chains": 1} if isinstance(method, sl.SGHMC) else {"draws": 8},
+    y = np.array(mapped[:, 0])
+    options = (
+        {"warmup": 3, "draws": 4, "chains": 1} if isinstance(method, sl.SGHMC) else {"draws": 8}
     )
 
     def run():

@@ -1,5 +1,6 @@
 """Users' own likelihoods and densities."""
 
+import itertools
 import math
 
 import numba
@@ -148,6 +149,20 @@ def test_any_density_is_sampled(density, sampler):
     np.testing.assert_allclose(np.cov(whitened.T), np.eye(3), atol=0.17)
     assert result.r_hat.max() < 1.02
     assert result.stats["lp"][0, 0] == pytest.approx(normal(result.theta[0, 0])[0], abs=1e-4)
+
+
+def test_one_nan_in_warm_up_does_not_cap_the_step_size():
+    def step_size(bad_call):
+        calls = itertools.count()
+
+        def log_density(x):
+            return (np.nan, x * np.nan) if next(calls) == bad_call else (-x @ x / 2, -x)
+
+        options = {"chains": 1, "draws": 1, "progress": False}
+        return sl.sample_density(log_density, np.ones(9), **options).stats["step_size"].item()
+
+    clean = step_size(None)
+    assert all(step_size(call) > 0.7 * clean for call in (50, 700, 1500))
 
 
 def test_a_bounded_density_keeps_to_its_support():

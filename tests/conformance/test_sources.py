@@ -66,11 +66,9 @@ def test_sparse_rows_give_what_dense_ones_do(backend, hidden, bias, standardize,
 )
 def test_known_errors_add_to_the_noise_in_quadrature(backend, likelihood):
     random = np.random.default_rng(0)
-    X, y, errors = (
-        random.standard_normal((70, 2)),
-        random.standard_normal((70, 2)),
-        random.random((70, 2)),
-    )
+    X = random.standard_normal((70, 2))
+    y = random.standard_normal((70, 2))
+    errors = random.random((70, 2))
     model = sl.Model(sl.MLP((4,)), priors.Normal(1.0), likelihood, standardize=False)
     target = model.bind(X, y, y_error=errors, backend=backend.name)
     truth = reference.Reference(

@@ -1,5 +1,6 @@
 """Nothing that Python passes to the extension can crash it."""
 
+import contextlib
 import dataclasses
 
 import numpy as np
@@ -98,6 +99,18 @@ def test_an_array_of_the_wrong_type_shape_or_strides_is_refused(operation, posit
         arguments[position] = with_field(record, name, spoil(getattr(record, name)))
         with pytest.raises((TypeError, ValueError), match=name):
             getattr(rig.engine, operation)(*arguments)
+
+
+@pytest.mark.parametrize(("operation", "position", "name"), list(each_array()))
+def test_a_read_only_array_is_refused_or_left_alone(operation, position, name):
+    rig, arguments = calls()
+    arguments, record = arguments[operation], arguments[operation][position]
+    before = getattr(record, name).tobytes()
+    frozen = np.frombuffer(before, getattr(record, name).dtype).reshape(getattr(record, name).shape)
+    expected, arguments[position] = bytearray(before), with_field(record, name, frozen)
+    with contextlib.suppress(ValueError):
+        getattr(rig.engine, operation)(*arguments)
+    assert before == expected
 
 
 def test_a_read_only_output_and_draws_past_the_trace_are_refused():

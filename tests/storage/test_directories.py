@@ -133,10 +133,8 @@ def test_extending_gives_the_longer_run(backend, place, tmp_path):
 def test_draws_on_disk_serve_as_those_in_memory_do(tmp_path):
     X, y = sine()
     options = {"warmup": 20, "draws": 30}
-    on_disk, expected = (
-        sample(SMALL, X, y, directory=tmp_path / "run", **options),
-        sample(SMALL, X, y, **options),
-    )
+    on_disk = sample(SMALL, X, y, directory=tmp_path / "run", **options)
+    expected = sample(SMALL, X, y, **options)
     on_disk.save(tmp_path / "model")
     for posterior in (
         on_disk,

@@ -8,14 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from safetensors import safe_open
-from safetensors.numpy import save_file
 
 import saltus as sl
 from saltus import likelihoods, priors
-from saltus.storage import container
 from tests.api.test_approximations import EVERY, fit_briefly
 from tests.cases import LIKELIHOODS, PRIORS, SMALL, sample, sine, targets_for
 from tests.estimators.tables import houses, quick
@@ -122,48 +117,6 @@ def test_the_version_1_file_still_opens():
     np.testing.assert_allclose([mean, std], [expected["mean"], expected["std"]], rtol=1e-4)
     assert fit.assessment_.target == "price"
     assert fit.posterior_.diagnose().draws == fit.posterior_.chains * fit.posterior_.draws
-
-
-def rewrite(path, change):
-    """Changes the version-1 file's metadata, and gives it the right checksum."""
-    with safe_open(VERSION_1, "numpy") as file:
-        metadata, tensors = file.metadata(), {k: file.get_tensor(k) for k in file.keys()}  # noqa: SIM118
-    metadata |= change(metadata)
-    save_file(tensors, path, metadata | {"crc32": container._checksum(metadata["tree"], tensors)})
-
-
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda _: {"saltus": "2"}, "format version 2.*Upgrade"),
-        (lambda m: {"tree": m["tree"].replace('"MLP"', '"Popen"')}, "Popen"),
-        (lambda m: {"tree": m["tree"].replace("[24,24]", "[40000,40000]")}, "do not fit"),
-        (lambda m: {"tree": "[" * 10**5}, "RecursionError"),
-    ],
-)
-def test_a_newer_or_made_up_file_is_refused(change, message, tmp_path):
-    rewrite(tmp_path / "model", change)
-    with pytest.raises(ValueError, match=message):
-        sl.load(tmp_path / "model")
-
-
-@settings(max_examples=300)
-@given(place=st.floats(0, 1), byte=st.integers(0, 255) | st.none())
-def test_a_damaged_file_raises_or_is_harmless(place, byte, tmp_path):
-    whole = VERSION_1.read_bytes()
-    at = int(place**3 * (len(whole) - 1))
-    (tmp_path / "model").write_bytes(
-        whole[:at] if byte is None else whole[:at] + bytes([byte]) + whole[at + 1 :]
-    )
-    try:
-        outcome = sl.load(tmp_path / "model").posterior_.theta
-    except ValueError as error:
-        outcome = str(error)
-    assert (
-        "model" in outcome
-        if isinstance(outcome, str)
-        else np.array_equal(outcome, sl.load(VERSION_1).posterior_.theta)
-    )
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

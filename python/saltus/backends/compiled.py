@@ -106,18 +106,15 @@ def check_derivatives(problem: Problem) -> None:
                 f"returns {result!r}."
             )
         for k, shift in enumerate(_STEP * np.eye(width)):
-            above, below = (
-                function(target, *outputs + shift)[0],
-                function(target, *outputs - shift)[0],
-            )
+            above = function(target, *outputs + shift)[0]
+            below = function(target, *outputs - shift)[0]
             slopes = (above - result[0]) / _STEP, (result[0] - below) / _STEP
             # At a kink, anything between the two sides will do.
             margin = _TOLERANCE * (1 + abs(slopes[0])) + 1e-10 * abs(result[0])
             if not min(slopes) - margin <= result[1 + k] <= max(slopes) + margin:
                 raise ValueError(
                     f"log_prob's derivative in output {k} is {result[1 + k]:.6g} at y={target:g} "
-                    "and "
-                    f"outputs {outputs.round(3).tolist()}, but differences give "
+                    f"and outputs {outputs.round(3).tolist()}, but differences give "
                     f"{np.mean(slopes):.6g}."
                 )
 

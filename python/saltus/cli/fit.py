@@ -132,10 +132,8 @@ def run(
         f"{posterior.seconds:.1f} s."
     )
 
-    rows, source = (
-        np.flatnonzero(held),
-        f"held-out {'groups of ' + roles.group if roles.group else 'rows'}",
-    )
+    rows = np.flatnonzero(held)
+    source = f"held-out {'groups of ' + roles.group if roles.group else 'rows'}"
     if posterior.classes is not None and (unseen := ~np.isin(y[rows], posterior.classes)).any():
         notice(
             f"{unseen.sum():,} held-out rows are of classes that the fit never saw, and are not "
@@ -144,10 +142,8 @@ def run(
         rows = rows[~unseen]
     is_held_out = len(rows) > 0
     if not is_held_out:
-        rows, source = (
-            np.random.default_rng(0).permutation(np.flatnonzero(~held))[:_ROWS_TO_ASSESS],
-            "training rows",
-        )
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(~held))[:_ROWS_TO_ASSESS]
+        source = "training rows"
     assessment = scores.assess(
         estimator.predictive(X.iloc[rows]), y[rows], roles.target, source, is_held_out
     )

@@ -140,10 +140,8 @@ def predict(
     with plain_errors():
         if out is not None:
             check_output(out, model, data)
-        estimator, reading = (
-            load_estimator(model, backend, threads),
-            Reading(separator, decimal, encoding, sheet),
-        )
+        estimator = load_estimator(model, backend, threads)
+        reading = Reading(separator, decimal, encoding, sheet)
         table = read_table(data, input_names(estimator), reading, also=keep or [])
         run(estimator, table, keep or [], fraction("--interval", interval), out)
 

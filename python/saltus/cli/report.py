@@ -157,8 +157,7 @@ def page(estimator: Estimator, assessment: scores.Assessment | None) -> str:
     hidden = " and ".join(map(str, posterior.model.network.hidden)) or "no"
     about = (
         f"A Bayesian neural network with {hidden} hidden units, fitted to {posterior.rows:,} "
-        "rows by "
-        f"{posterior.method}, with {posterior.chains * posterior.draws:,} draws."
+        f"rows by {posterior.method}, with {posterior.chains * posterior.draws:,} draws."
     )
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'

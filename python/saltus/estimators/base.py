@@ -100,10 +100,8 @@ class Estimator(BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        y, weights = (
-            arrays.read_column("y", y, X.shape),
-            arrays.read_weights(sample_weight, X.shape),
-        )
+        y = arrays.read_column("y", y, X.shape)
+        weights = arrays.read_weights(sample_weight, X.shape)
         if not weights.any():
             raise ValueError("Every sample_weight is zero, so there is nothing to fit.")
         missing = pd.isna(y).reshape(len(y), -1).any(axis=1)

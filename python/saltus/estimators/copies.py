@@ -11,7 +11,7 @@ import pandas as pd
 
 from saltus.model import sparse
 
-_COPIES_A_REPLICATE = 9
+_COPIES_A_REPLICATE, _LEAST_SHARE = 9, 0.02
 # With fewer, as in a small design without noise, the repeats are most of what is known.
 _LEAST_DISTINCT = 32
 
@@ -23,9 +23,9 @@ def _keys(values: Any) -> pd.Series:
 
 
 def find_copies(inputs: Any, y: np.ndarray) -> np.ndarray:
-    """Marks each row whose inputs and targets came before, unless the table has true replicates."""
+    """Marks each row whose inputs and targets came before, unless chance would explain them."""
     keys = pd.DataFrame({"inputs": _keys(inputs), "y": _keys(y)})
     copies, repeats = keys.duplicated().to_numpy(), keys.duplicated("inputs").sum()
     replicates = repeats - copies.sum()
-    by_chance = copies.sum() < _COPIES_A_REPLICATE * replicates
+    by_chance = copies.sum() < max(_COPIES_A_REPLICATE * replicates, _LEAST_SHARE * len(y))
     return copies & (not by_chance and len(y) - repeats >= _LEAST_DISTINCT)

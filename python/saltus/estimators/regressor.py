@@ -99,10 +99,8 @@ class BNNRegressor(RegressorMixin, Estimator):
     def _y_scaling(self, rows: Rows) -> Scaling:
         """One wild target must not shrink all the others to nothing."""
         y = rows.y.reshape(len(rows.y), -1).astype(np.float64)
-        low, high = (
-            np.quantile(y, 0.05, 0, method="higher"),
-            np.quantile(y, 0.95, 0, method="lower"),
-        )
+        low = np.quantile(y, 0.05, 0, method="higher")
+        high = np.quantile(y, 0.95, 0, method="lower")
         reach = np.where(high > low, _FARTHEST * (high - low), np.inf)
         return Scaling.fit(y.clip(low - reach, high + reach), rows.weights, centered=True)
 

@@ -71,10 +71,8 @@ class Climb:
             a for a in (state.chains.weights, state.moments, state.log_sds) if a is not None
         ]
         before = [array.copy() for array in changing]
-        rates, objective = (
-            np.outer(state.caution, self._rates(steps)),
-            np.empty((count, len(steps))),
-        )
+        rates = np.outer(state.caution, self._rates(steps))
+        objective = np.empty((count, len(steps)))
         units = self.units.astype(np.float32)
         ascent = Ascent(units, rates, self.batching, state.log_sds, state.moments, objective)
         runner.engine.optimize(runner.problem.data, state.chains, ascent)

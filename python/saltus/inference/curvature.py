@@ -237,10 +237,8 @@ def fit_gaussian(
 ) -> Gaussian:
     """At one chain's weights and scales: in full from so many rows or, for 0, in factors."""
     table = problem.table
-    draw, prior_scales = (
-        Draws(weights[None], table.noise_scales(scales[None])),
-        table.weight_scales(scales),
-    )
+    draw = Draws(weights[None], table.noise_scales(scales[None]))
+    prior_scales = table.weight_scales(scales)
     data = problem.subsample(full_rows or _KRONECKER_ROWS)
     if full_rows:
         return Full(gauss_newton(problem, engine, data, draw), prior_scales)

@@ -56,13 +56,11 @@ class Directory:
     def __init__(
         self, path: Path, setup: Setup, digest: Digest, checkpoint: Checkpoint, backend: str
     ) -> None:
-        self.path, self.setup, self.digest, self.checkpoint, self.backend = (
-            path,
-            setup,
-            digest,
-            checkpoint,
-            backend,
-        )
+        self.path = path
+        self.setup = setup
+        self.digest = digest
+        self.checkpoint = checkpoint
+        self.backend = backend
         self._due = time.perf_counter() + _SECONDS_BETWEEN
 
     @classmethod

@@ -222,10 +222,8 @@ class Run:
 
     def _sample(self) -> None:
         checkpoint, state, length = self.checkpoint, self.checkpoint.state, self.checkpoint.length
-        self.status.phase, self.status.done = (
-            "Sampling",
-            length.warmup + checkpoint.kept * length.thin,
-        )
+        self.status.phase = "Sampling"
+        self.status.done = length.warmup + checkpoint.kept * length.thin
         self.runner.after_call = self._keep
         self._settle()
         while checkpoint.kept < length.kept:

@@ -93,10 +93,8 @@ class MinibatchWarmup:
         def window(gains: np.ndarray) -> Iterator[Stage]:
             def open_window() -> None:
                 self.chains.steps[:] = steps / sweeps
-                trace, power = (
-                    Trace.empty(self.chains, len(gains)),
-                    np.zeros_like(self.chains.weights),
-                )
+                trace = Trace.empty(self.chains, len(gains))
+                power = np.zeros_like(self.chains.weights)
                 self.state.open(trace._replace(gains=gains, power=power))
 
             yield open_window

@@ -92,10 +92,8 @@ class Setup:
     ) -> "Problem":
         """With training rows as users give them."""
         inputs = self.read(X)
-        labels, weights = (
-            arrays.read_column("y", y, inputs.shape),
-            arrays.read_weights(sample_weight, inputs.shape),
-        )
+        labels = arrays.read_column("y", y, inputs.shape)
+        weights = arrays.read_weights(sample_weight, inputs.shape)
         return self.join(inputs, labels, weights, y_error, by_rows)
 
     def join(

@@ -82,11 +82,9 @@ class Table(NamedTuple):
 
     def without_priors(self) -> "Table":
         """With fixed normal scales, which are flat if set to be huge, and flat noise scales."""
-        groups, laws, parameters = (
-            self.groups.copy(),
-            self.scale_laws.copy(),
-            self.scale_parameters.copy(),
-        )
+        groups = self.groups.copy()
+        laws = self.scale_laws.copy()
+        parameters = self.scale_parameters.copy()
         groups[:, 3] = Family.NORMAL
         noise = np.arange(len(laws)) >= self.noise_span.start
         parameters[noise & self.learned] = 1e-30

@@ -28,10 +28,8 @@ class Probe:
         table = record.problem.table
         # Many chains or classes need fewer draws each, and must not take much memory.
         draws = min(draws, max(MIN_DRAWS, 2**22 // (chains * rows * int(table.widths[-1]))))
-        data, labels = (
-            data.some_rows(evenly_spaced(data.rows, rows)),
-            record.problem.targets.classes,
-        )
+        data = data.some_rows(evenly_spaced(data.rows, rows))
+        labels = record.problem.targets.classes
 
         def read(mixture: Mixture) -> tuple[np.ndarray, ...]:
             means = mixture.read(Readout.MEAN).astype(np.float64)

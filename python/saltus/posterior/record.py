@@ -31,8 +31,7 @@ class Digest(NamedTuple):
         if other.fingerprint != self.fingerprint:
             raise ValueError(
                 f"{subject} was fitted to other data. Give the same X, y, sample_weight and "
-                "y_error, "
-                f"in the same order: it had {self.rows:,} rows that count, and these are "
+                f"y_error, in the same order: it had {self.rows:,} rows that count, and these are "
                 f"{other.rows:,}."
             )
 

@@ -149,6 +149,7 @@ def read(path: FilePath, records: Iterable[type], build: Callable[[Any], _Result
         TypeError,
         AttributeError,
         RecursionError,
+        NotImplementedError,
         OverflowError,
     ) as error:
         raise ValueError(f"{path} does not hold what a Saltus file should: {error!r}.") from None

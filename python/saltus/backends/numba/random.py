@@ -20,12 +20,10 @@ def philox(a: Word, b: Word, c: Word, d: Word, key: Word) -> tuple[Word, Word, W
     low, high = key & _WORD, key >> _32
     for _ in range(10):
         first, second = np.uint64(0xD2511F53) * a, np.uint64(0xCD9E8D57) * c
-        a, b, c, d = (
-            (second >> _32) ^ b ^ low,
-            second & _WORD,
-            (first >> _32) ^ d ^ high,
-            first & _WORD,
-        )
+        a = (second >> _32) ^ b ^ low
+        b = second & _WORD
+        c = (first >> _32) ^ d ^ high
+        d = first & _WORD
         low = (low + np.uint64(0x9E3779B9)) & _WORD
         high = (high + np.uint64(0xBB67AE85)) & _WORD
     return a, b, c, d

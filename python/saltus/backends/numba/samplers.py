@@ -114,11 +114,9 @@ def _merge(left: np.ndarray, right: np.ndarray) -> bool:
     """Joins two spans, each (first velocity, last velocity, sum). True if the result turns."""
     progress = np.zeros(6)
     for j in range(left.shape[1]):
-        whole, early, late = (
-            left[2, j] + right[2, j],
-            left[2, j] + right[0, j],
-            left[1, j] + right[2, j],
-        )
+        whole = left[2, j] + right[2, j]
+        early = left[2, j] + right[0, j]
+        late = left[1, j] + right[2, j]
         terms = (
             whole * left[0, j], whole * right[1, j],
             early * left[0, j], early * right[0, j],

@@ -68,10 +68,8 @@ class _Workers(NamedTuple):
         def one_pass(
             weights: np.ndarray, scales: np.ndarray, gradient: np.ndarray, sums: np.ndarray
         ) -> None:
-            key, point = (
-                f"saltus-pass-{uuid.uuid4().hex}",
-                {"weights": weights.copy(), "scales": scales.copy()},
-            )
+            key = f"saltus-pass-{uuid.uuid4().hex}"
+            point = {"weights": weights.copy(), "scales": scales.copy()}
             futures = client.map(
                 _pass, self.stations, key=[f"{key}-{i}" for i in range(count)], **point
             )
@@ -104,10 +102,8 @@ def spread(
         )
     X = X if np.isfinite(X.shape).all() else X.compute_chunk_sizes()
     X = X[:, None] if X.ndim == 1 else X.rechunk({1: -1})
-    labels, weights = (
-        arrays.read_column("y", y, X.shape),
-        arrays.read_weights(sample_weight, X.shape),
-    )
+    labels = arrays.read_column("y", y, X.shape)
+    weights = arrays.read_weights(sample_weight, X.shape)
     errors = None if y_error is None else arrays.read_errors(y_error, X.shape)
     edges = np.cumsum([0, *X.chunks[0]]).tolist()
     runs = {
