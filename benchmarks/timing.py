@@ -1,5 +1,6 @@
 """Wall-clock timing."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -26,13 +27,9 @@ def best_of(rounds: int, function: Callable[..., object], *arguments, **options)
 
 
 def quickest(function: Callable[..., object], *arguments) -> float:
-    """The best of as many rounds as fit in a quarter of a second, up to 30."""
+    """The best of 2 to 30 rounds, as fit in a quarter of a second."""
     first = timed(function, *arguments)[1]
-    return (
-        min(first, best_of(min(int(0.25 / first), 30), function, *arguments))
-        if first < 0.25
-        else first
-    )
+    return min(first, best_of(min(math.ceil(0.25 / first), 29), function, *arguments))
 
 
 def use_cores(count: int) -> None:

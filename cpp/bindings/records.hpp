@@ -1,6 +1,8 @@
 // Reads the records of saltus.backends.contract. `Arrays` decides where their memory lives.
 #pragma once
 
+#include <pybind11/stl.h>
+
 #include "bindings/data.hpp"
 
 namespace saltus::bindings {
@@ -125,9 +127,11 @@ Summary read_summary(Arrays& arrays, py::handle record, const Model& model, Inde
                                              {&summary.level_count, rows, likelihood.targets});
   if (!summary.quantiles) return summary;
   require(columns == likelihood.targets, "quantiles need a likelihood for numbers");
-  summary.df = scalar_field<int>(record, "df");
-  require(summary.df == 0 || (summary.df >= 4 && summary.df <= 32 && summary.df % 2 == 0),
-          "df must be 0, or even and from 4 to 32");
+  if (const py::object tails = record.attr("tails"); !tails.is_none()) {
+    summary.tails = {scalar_field<float>(tails, "df"), scalar_field<float>(tails, "peak"), {}};
+    const auto fit = scalar_field<std::array<float, 8>>(tails, "fit");
+    std::copy(fit.begin(), fit.end(), summary.tails.fit);
+  }
   summary.levels = field<const double>(arrays, record, "levels", {summary.level_count, 2});
   return summary;
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/math.hpp"
+#include "core/records.hpp"
 
 namespace saltus {
 inline namespace SALTUS_TARGET {
@@ -26,32 +27,22 @@ struct Law {
   T density, cdf, log_density_slope;
 };
 
-// The standard normal if `df` is 0. Otherwise Student's t at unit variance, for an even df = 2 m,
-// whose tail is that of a binomial: m or more successes in 2 m - 1 trials.
 template <class T>
-SALTUS_FORMULA Law<T> unit_law(T z, int df) {
-  if (df == 0) {
+SALTUS_FORMULA Law<T> unit_law(T z, const Tails& tails) {
+  if (tails.df == 0) {
     const StandardNormal<T> normal(z);
     return {normal.density, normal.cdf, -z};
   }
-  const int m = df / 2;
-  const float spare = float(df - 2);
-  const T size = at_most(magnitude(z), splat<T>(1e9f)), square = spare + size * size;
-  const T root = square_root(square), inverse = 1.0f / (square * (root + size));
-  const T success = (0.5f * spare) * root * inverse, failure = 1.0f - success;
-  T sum = splat<T>(1), failures = splat<T>(1), successes = splat<T>(1);
-  float ways = 1;
-  for (int i = 1; i < m; ++i) {
-    ways *= float(2 * m - i) / float(i);
-    failures *= failure;
-    successes *= success;
-    sum = sum * success + ways * failures;
-  }
-  const T tail = sum * successes * success;
-  const T inverse_square = (root + size) * inverse;
-  const T slope = (0.5f * spare) * inverse_square * inverse_square * root;
-  return {(float(m) * ways) * successes * failures * slope, z < 0.0f ? tail : 1.0f - tail,
-          -float(df + 1) * z * inverse_square};
+  const float df = tails.df, inverse_spare = 1 / (df - 2), *fit = tails.fit;
+  const T size = at_most(magnitude(z), splat<T>(1e9f)), excess = size * size * inverse_spare;
+  const T x = 1.0f / (1.0f + excess), root = square_root(x);
+  const T power = exponential(-0.5f * df * logarithm_of_one_plus(excess));
+  const T t = 1.0f / (1.0f + 0.25f * sqrtf(df * inverse_spare) * size * root);
+  const T tail =
+      power * t *
+      polynomial(1.0f - t, fit[0], fit[1], fit[2], fit[3], fit[4], fit[5], fit[6], fit[7]);
+  return {tails.peak * power * root, z < 0.0f ? tail : 1.0f - tail,
+          -(df + 1) * inverse_spare * z * x};
 }
 
 // A quantile of a mixture of `unit_law`s, by Halley's method inside a shrinking bracket.
@@ -60,7 +51,7 @@ SALTUS_FORMULA Law<T> unit_law(T z, int df) {
 // some lane. `z` is the law's own quantile at `probability`. A lane stops moving once it
 // has converged, so its result does not depend on its neighbours.
 template <class T, class Component, class Any>
-SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, int df,
+SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, const Tails tails,
                                    Component component, Any any) {
   // Only the lower tail has full relative accuracy, so an upper quantile is found in the mirror.
   const float mirror = probability > 0.5 ? -1.0f : 1.0f;
@@ -98,7 +89,7 @@ SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, in
       for (Index i = first; i < at_most(first + run_length, count); ++i) {
         component(i, mean, sd);
         const T inverse = 1.0f / sd;
-        const Law<T> law = unit_law((x - mirror * mean) * inverse, df);
+        const Law<T> law = unit_law((x - mirror * mean) * inverse, tails);
         const T own_density = law.density * inverse;
         run += law.cdf;
         density += own_density;

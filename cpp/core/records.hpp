@@ -277,6 +277,12 @@ struct Pullback {
   float* deltas;            // [count, row, hidden unit], the gradient in each unit's sum
 };
 
+// Student's t at unit variance, as saltus.backends.quantiles.Tails describes it.
+struct Tails {
+  float df;  // above 2, or 0 for the normal
+  float peak, fit[8];
+};
+
 // What `summarize` reduces the draws to. A null array is not computed.
 struct Summary {
   double* moments;       // [3, rows, columns]: mean, variance of the draws' means, mean spread
@@ -284,7 +290,7 @@ struct Summary {
   double* quantiles;     // [level_count, rows, targets]
   const double* levels;  // [level_count, 2]: a probability, and its quantile at unit variance
   Index level_count;
-  int df;  // of the components for quantiles: 0 for normal ones, or even and at least 4
+  Tails tails;  // of the components, for quantiles
 };
 
 }  // namespace saltus

@@ -280,8 +280,8 @@ inline void summarize_quantiles(const Job& job, const Draws& draws, const Summar
           };
           for (Index level = 0; level < summary.level_count; ++level) {
             const Vec quantile = mixture_quantile<Vec>(
-                draws.count, summary.levels[2 * level], summary.levels[2 * level + 1], summary.df,
-                component, [](auto mask) { return any(mask); });
+                draws.count, summary.levels[2 * level], summary.levels[2 * level + 1],
+                summary.tails, component, [](auto mask) { return any(mask); });
             predictor.scatter(quantile, row,
                               summary.quantiles + level * job.data.rows * targets + k, targets);
           }

@@ -118,7 +118,7 @@ struct ReduceBody : Reduction {
     };
     summary.quantiles[level * entries + at] =
         mixture_quantile<float>(draws, summary.levels[2 * level], summary.levels[2 * level + 1],
-                                summary.df, component, [](bool active) { return active; });
+                                summary.tails, component, [](bool active) { return active; });
   }
 };
 

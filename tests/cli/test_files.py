@@ -73,12 +73,14 @@ def test_a_variant_reads_as_the_clean_file(variant, tmp_path):
     np.testing.assert_array_equal(inputs(written(tmp_path, VARIANTS[variant])), expected)
 
 
-def test_excel_and_parquet_read_as_csv_does(tmp_path):
+def test_excel_parquet_and_compressed_files_read_as_csv_does(tmp_path):
     TABLE.to_parquet(tmp_path / "table.parquet")
     with pd.ExcelWriter(tmp_path / "table.xlsx") as book:
         pd.DataFrame({"about": ["houses"]}).to_excel(book, sheet_name="notes")
         TABLE.to_excel(book, sheet_name="data", startrow=3, startcol=1, index=False)
-    for name in ("table.parquet", "table.xlsx"):
+    for name in ("table.csv.gz", "table.csv.zip"):
+        TABLE.to_csv(tmp_path / name, index=False)
+    for name in ("table.parquet", "table.xlsx", "table.csv.gz", "table.csv.zip"):
         np.testing.assert_array_equal(inputs(tmp_path / name), inputs(written(tmp_path, CLEAN)))
 
 

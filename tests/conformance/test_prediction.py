@@ -147,7 +147,7 @@ def test_a_linear_models_moments_at_many_rows_are_those_at_few(backend):
 def test_quantiles_of_components_that_nearly_agree(backend):
     """The search then stops after one step."""
     X, y = sine(ROWS)
-    for likelihood in (likelihoods.Gaussian(), likelihoods.StudentT(8)):
+    for likelihood in (likelihoods.Gaussian(), *map(likelihoods.StudentT, (1.5, 2.2, 5, 8, 1e6))):
         model = sl.Model(sl.MLP(()), likelihood=likelihood)
         fit = sample(model, X, y, chains=1, warmup=20, draws=DRAWS, backend=backend.name)
         noise = fit.scales["noise"][0][:, None]
@@ -155,3 +155,15 @@ def test_quantiles_of_components_that_nearly_agree(backend):
         for level in (1e-3, 0.05, 0.4):
             below = mixture.cdf(fit.predict(X).quantile(level)[:, None]).mean(0)
             np.testing.assert_allclose(below, level, rtol=1e-4)
+
+
+@pytest.mark.parametrize("likelihood", [likelihoods.Poisson(), likelihoods.NegativeBinomial()])
+def test_quantiles_of_counts_from_none_to_many_thousands(likelihood):
+    X = np.linspace(-4, 9, ROWS)
+    y = np.random.default_rng(0).poisson(np.exp(X))
+    fit = sample(sl.Model(sl.MLP(()), likelihood=likelihood), X, y, chains=1, draws=DRAWS)
+    noise = fit.scales.get("dispersion", np.zeros((1, DRAWS)))[0][:, None]
+    mixture = components(likelihood, np.log(fit.predict_draws(X)[0][..., None]), noise)
+    for level, end in zip((0.05, 0.95), fit.predict(X).interval(0.9), strict=True):
+        assert np.all(mixture.cdf(end[:, None]).mean(0) >= level - 1e-5)
+        assert np.all(mixture.cdf(end[:, None] - 1).mean(0) < level + 1e-5)

@@ -29,7 +29,6 @@ STATISTICS = (
 # The fields of `Chains` that kernels change.
 MOVING = ("events", "rows_read", "weights", "velocity", "scales", "step_size")
 NO_STEP_LIMIT = 1e20
-QUANTILE_DFS = range(4, 33, 2)
 LOT_RANGE = 1 << 16  # a dropout rate is rounded to a whole number of parts of this
 
 
@@ -196,6 +195,18 @@ class Readout(IntEnum):
         return len(table.floors) * (2 if table.likelihood == Observation.BERNOULLI else 1)
 
 
+class Tails(NamedTuple):
+    """Student's t, in the form that kernels evaluate.
+
+    With ``x = 1 / (1 + z² / df)`` and ``t = 1 / (1 + z sqrt(x) / 4)``, the mass beyond z is
+    ``x^(df / 2) t`` times the polynomial ``fit`` of ``1 - t``, to about one part in a million.
+    """
+
+    df: float  # above 2
+    peak: float  # of the density at unit variance
+    fit: tuple[float, ...]  # eight coefficients, from the constant up
+
+
 class Summary(NamedTuple):
     """What ``summarize`` is to reduce the draws to."""
 
@@ -205,7 +216,7 @@ class Summary(NamedTuple):
     quantiles: np.ndarray | None = None  # [level, row, target]
     # [level, 2]: a probability, and a component's quantile at unit variance.
     levels: np.ndarray | None = None
-    df: int = 0  # of the components: 0 for normal ones, or one of `QUANTILE_DFS` for Student-t
+    tails: Tails | None = None  # of the components, unless they are normal
 
     def part(self, rows: slice) -> "Summary":
         """Views of some rows' results."""
@@ -214,7 +225,7 @@ class Summary(NamedTuple):
             None if self.log_prob is None else self.log_prob[rows],
             None if self.quantiles is None else self.quantiles[:, rows],
             self.levels,
-            self.df,
+            self.tails,
         )
 
 

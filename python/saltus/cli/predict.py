@@ -69,7 +69,7 @@ def _notice_unseen(estimator: Estimator, table: pd.DataFrame) -> None:
             keys = cells.categories(table[name]).dropna()
             if len(unseen := keys[~keys.isin(column.categories + column.rare)]):
                 notice(
-                    f"{len(unseen):,} rows have a {name!r} that the fit never saw, such as "
+                    f"In {len(unseen):,} row(s), {name!r} is one that the fit never saw, such as "
                     f"{unseen.iloc[0]!r}. It counts as none of the known ones."
                 )
 

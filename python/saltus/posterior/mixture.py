@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from saltus.backends import Backend
-from saltus.backends.contract import QUANTILE_DFS, Draws, Readout, Summary
+from saltus.backends.contract import Draws, Readout, Summary
 from saltus.model.arrays import panel_runs
 from saltus.model.data import Data
 from saltus.model.problem import Setup
@@ -146,24 +146,40 @@ class Mixture:
 
     def quantiles(self, probabilities: np.ndarray) -> np.ndarray:
         """[probability, row, target]."""
+        from scipy import special
+
+        from saltus.backends.quantiles import fit_tails
+
         likelihood = self.problem.model.likelihood
         shape = len(probabilities), self.data.rows, self.columns
-        df = getattr(likelihood, "df", None) or 0
-        if likelihood.takes == "numbers" and (df == 0 or df in QUANTILE_DFS):
-            from scipy import special
-
-            units = (
-                special.stdtrit(df, probabilities) * np.sqrt(1 - 2 / df)
-                if df
-                else special.ndtri(probabilities)
-            )
+        df = getattr(likelihood, "df", None)
+        if likelihood.takes == "numbers" and (df is None or df > 2):
+            units, tails = special.ndtri(probabilities), None
+            if df is not None:
+                units, tails = (
+                    special.stdtrit(df, probabilities) * np.sqrt(1 - 2 / df),
+                    fit_tails(df),
+                )
             return self._summarize(
-                "quantiles", shape, levels=np.c_[probabilities, units], df=int(df)
+                "quantiles", shape, levels=np.c_[probabilities, units], tails=tails
             )
-
-        from saltus.backends.quantiles import search_quantiles
-
         quantiles = np.empty(shape)
         for rows, piece in self.pieces():
-            quantiles[:, rows] = search_quantiles(*piece._family(), probabilities)
+            quantiles[:, rows] = piece._quantiles_in_python(probabilities).reshape(
+                shape[0], -1, shape[2]
+            )
+        return quantiles
+
+    def _quantiles_in_python(self, probabilities: np.ndarray) -> np.ndarray:
+        """[probability, row and target]."""
+        from saltus.backends.quantiles import count_quantiles, search_quantiles
+
+        family, parameters = self._family()
+        flat = [each.reshape(len(each), -1) for each in np.broadcast_arrays(*parameters)]
+        quantiles = np.full((len(probabilities), flat[0].shape[1]), np.nan)
+        if self.problem.model.likelihood.takes == "counts":
+            quantiles = count_quantiles(flat[0], flat[1], probabilities)
+        if (rest := np.isnan(quantiles).any(axis=0)).any():
+            left = tuple(each[:, rest] for each in flat)
+            quantiles[:, rest] = search_quantiles(family, left, probabilities)
         return quantiles

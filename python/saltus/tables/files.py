@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.io.common import get_handle
 
 from saltus.tables import cells
 
@@ -61,9 +62,14 @@ def _read_text(
     path: Path, wanted: Collection[str], separator: str | None, encoding: str
 ) -> pd.DataFrame:
     try:
-        lines = path.read_text(encoding).removesuffix("\n").split("\n")
+        with (
+            get_handle(path, "rb", compression="infer", is_text=False) as file,
+            io.TextIOWrapper(file.handle, encoding) as reader,
+        ):
+            text = reader.read()
     except UnicodeError as error:
         raise ValueError(f"{path} is not {encoding} text ({error}). Give its --encoding.") from None
+    lines = text.removesuffix("\n").split("\n")
 
     def candidates() -> Iterator[list[Any]]:
         starts = np.cumsum([0, *map(len, lines[:MAX_TITLE_LINES])])[:-1]

@@ -167,7 +167,7 @@ class NumbaEngine:
             if summary.moments is not None:
                 summary.moments[:, rows] = means.mean(0), means.var(0), spreads.mean(0)
             if summary.quantiles is not None and summary.levels is not None:
-                df, levels = summary.df, summary.levels[:, 0]
+                df, levels = summary.tails.df if summary.tails else 0, summary.levels[:, 0]
                 law = functools.partial(stats.t, df) if df else stats.norm
                 components = means, np.sqrt(spreads * (1 - 2 / df if df else 1))
                 summary.quantiles[:, rows] = search_quantiles(law, components, levels)
