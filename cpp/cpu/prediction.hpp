@@ -48,9 +48,9 @@ class Predictor {
   const Index stripe;
   Index first_row = 0, rows = 0;
 
-  // Calls begin(draw), and then visit(draw, row in the stripe, outputs) for each vector of rows.
+  // Calls begin(draw), and then visit(draw, row in the stripe, vectors, outputs) for each panel.
   template <class Visitor, class Begin = Idle>
-  SALTUS_FORMULA void each_output(Visitor visit, Begin begin = {}) {
+  SALTUS_FORMULA void each_panel(Visitor visit, Begin begin = {}) {
     const SimdTeam team(job_.cancel);
     const Index size = job_.model.network.size;
     source_.select({job_.data.rows}, first_row, rows);
@@ -64,14 +64,20 @@ class Predictor {
       }
       begin(draw);
       for (Index p = 0; p * panel_rows < rows; ++p) {
-        const Index vectors = vectors_in(rows, p);
-        Vec* outputs = reinterpret_cast<Vec*>(base_ ? network_.forward_linearised(*base_, p)
-                                                    : network_.forward(p, 0));
-        for (Index v = 0; v < vectors; ++v) {
-          visit(draw, p * panel_rows + v * lanes, Columns<Vec>{outputs + v, panel_vectors});
-        }
+        float* outputs = base_ ? network_.forward_linearised(*base_, p) : network_.forward(p, 0);
+        visit(draw, p * panel_rows, vectors_in(rows, p), reinterpret_cast<Vec*>(outputs));
       }
     }
+  }
+
+  // Calls visit(draw, row in the stripe, outputs) for each vector of rows.
+  template <class Visitor>
+  SALTUS_FORMULA void each_output(Visitor visit) {
+    each_panel([&](Index draw, Index row, Index vectors, Vec* outputs) SALTUS_UNROLLED {
+      for (Index v = 0; v < vectors; ++v) {
+        visit(draw, row + v * lanes, Columns<Vec>{outputs + v, panel_vectors});
+      }
+    });
   }
 
   // Calls visit(draw, row, column, mean, spread).
@@ -94,16 +100,21 @@ class Predictor {
   void each_log_likelihood(Visitor visit) {
     const Index targets = likelihood_.targets;
     with_likelihood(likelihood_.observation, [&]<class Formula>(Formula) {
-      const auto score = [&](Index draw, Index row, Columns<Vec> outputs) SALTUS_UNROLLED {
-        Vec total{};
+      const auto score = [&](Index draw, Index row, Index vectors, Vec* outputs) SALTUS_UNROLLED {
+        Vec totals[panel_vectors] = {};
         for (Index k = 0; k < targets; ++k) {
-          const Observed<Vec> observed = source_.observed(targets, row, k);
-          total += terms_[k].gain * Formula::score(outputs, k, observed, noise_[k]).fit +
-                   load(normalisers_ + k * stripe + row);
+          const Noise noise = noise_[k];
+          const float gain = terms_[k].gain, *normalisers = normalisers_ + k * stripe + row;
+          const ObservedPanel observed = source_.observed_in_place(targets, row, k);
+          for (Index v = 0; v < vectors; ++v) {
+            const Columns<Vec> own{outputs + v, panel_vectors};
+            totals[v] += gain * Formula::score(own, k, observed[v], noise).fit +
+                         load(normalisers + v * lanes);
+          }
         }
-        visit(draw, row, total);
+        for (Index v = 0; v < vectors; ++v) visit(draw, row + v * lanes, totals[v]);
       };
-      each_output(score, [&](Index draw) {
+      each_panel(score, [&](Index draw) {
         for (Index k = 0; k < targets; ++k) {
           const double scale = draws_.noise[draw * targets + k];
           if (draw == 0 || scale != terms_[k].scale) normalise<Formula>(k, scale);
@@ -232,24 +243,37 @@ inline void summarize_moments(const Job& job, const Draws& draws, double* moment
   });
 }
 
-// The log of the mean likelihood, with a running maximum factored out.
+// The log of the mean likelihood, with a running maximum factored out. Draws join it in runs, so
+// that the maximum and the float64 sum change only once in each.
 inline void summarize_log_prob(const Job& job, const Draws& draws, double* log_prob) {
+  constexpr Index run = 16;
   for_each_stripe(job, draws, [&](Predictor& predictor) {
-    return [&, tops = predictor.arena.take<float>(predictor.stripe),
+    return [&, values = predictor.arena.take<float>(predictor.stripe * run),
+            tops = predictor.arena.take<float>(predictor.stripe),
             totals = predictor.arena.take<double>(predictor.stripe)] {
       std::fill_n(tops, predictor.stripe, lowest_log_likelihood);
       std::fill_n(totals, predictor.stripe, 0.0);
-      predictor.each_log_likelihood([=](Index, Index row, Vec value) SALTUS_UNROLLED {
-        value = at_least(value, splat<Vec>(lowest_log_likelihood));
-        const Vec top = load(tops + row), ratio = exponential(-magnitude(value - top));
-        const Vec one = splat<Vec>(1);
-        const Vec shrink = value > top ? ratio : one, term = value > top ? one : ratio;
-        store(tops + row, at_least(value, top));
+      const auto add_run = [=](Index row, Index count) __attribute__((noinline)) {
+        const Vec* own = reinterpret_cast<const Vec*>(values + row * run);
+        const Vec before = load(tops + row);
+        Vec top = before, sum{};
+        for (Index i = 0; i < count; ++i) top = at_least(own[i], top);
+        for (Index i = 0; i < count; ++i) sum += exponential(own[i] - top);
+        store(tops + row, top);
+        const Vec shrink = exponential(before - top);
         auto* total = reinterpret_cast<Doubles*>(totals + row);
         unrolled<2>([&](auto half) SALTUS_UNROLLED {
-          total[half] = total[half] * widen<half>(shrink) + widen<half>(term);
+          total[half] = total[half] * widen<half>(shrink) + widen<half>(sum);
         });
-      });
+      };
+      predictor.each_log_likelihood([=, last = draws.count - 1](Index draw, Index row, Vec value)
+                                        SALTUS_UNROLLED {
+                                          const Index place = draw & (run - 1);
+                                          store(values + row * run + place * lanes,
+                                                at_least(value, splat<Vec>(lowest_log_likelihood)));
+                                          if (place == run - 1 || draw == last)
+                                            add_run(row, place + 1);
+                                        });
       for (Index row = 0; row < predictor.rows; ++row) {
         log_prob[predictor.first_row + row] =
             tops[row] + std::log(totals[row] / double(draws.count));

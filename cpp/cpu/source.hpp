@@ -15,6 +15,15 @@ inline Index vectors_in(Index rows, Index panel) {
   return ceil_div(at_most(rows - panel * panel_rows, panel_rows), lanes);
 }
 
+// One target's columns in a panel, from some vector of rows on.
+struct ObservedPanel {
+  const float *y, *weight, *known;
+
+  SALTUS_FORMULA Observed<Vec> operator[](Index v) const {
+    return {load(y + v * lanes), load(weight + v * lanes), known ? load(known + v * lanes) : Vec{}};
+  }
+};
+
 // Panels are read in place. Strided rows are standardised and turned into panels. Sparse rows stay
 // sparse, and meet the weights one row at a time, with the units along the lanes.
 class Source {
@@ -24,6 +33,7 @@ class Source {
         inputs_(network.layers[0].inputs),
         units_(network.layers[0].outputs),
         bias_(network.bias),
+        streams_(data.features && data.rows * (inputs_ + 3) > cached_values),
         padded_inputs_(ceil_div(inputs_, lanes) * lanes),
         panel_stride_((inputs_ + 1) * panel_rows) {
     if (is_sparse()) staging_ = arena.take<float>(units_);
@@ -51,20 +61,38 @@ class Source {
 
   const float* panel(Index p) const { return features_ + p * panel_stride_; }
 
+  // Asks memory for the start of a panel that may lie beyond the tile. The processor's own
+  // prefetching stops while a tile is worked on, which matters where that work is light.
+  // Unless it is inlined, GCC finds that it has no effect, and drops the call.
+  SALTUS_FORMULA void ask_for_panel(Index p, Index targets) const {
+    const Index row = first_ + p * panel_rows;
+    if (!streams_ || row >= data_.rows) return;
+    const auto ask = [](const float* from, Index columns) SALTUS_UNROLLED {
+      for (Index at = 0; at < at_most(columns, Index{32}) * panel_rows; at += 16)
+        __builtin_prefetch(from + at, 0, 2);
+    };
+    ask(panel(p), inputs_ + 1);
+    ask(data_.targets + in_panels(targets + 1, row, 0), targets + 1);
+  }
+
   // Dropout's lots for one panel, [hidden unit, panel_rows], or null.
   const std::uint16_t* lots(Index p, Index hidden_units) const {
     return batch_.lots ? batch_.lots + (first_ + p * panel_rows) * hidden_units : nullptr;
   }
   const Batch& batch() const { return batch_; }
 
+  // Target k from one of the tile's rows on, where the batch picks none.
+  SALTUS_FORMULA ObservedPanel observed_in_place(Index targets, Index row, Index k) const {
+    const Index place = first_ + row;
+    return {data_.targets + in_panels(targets + 1, place, k),
+            data_.targets + in_panels(targets + 1, place, targets),
+            data_.errors ? data_.errors + in_panels(targets, place, k) : nullptr};
+  }
+
   // Target k of one vector of the tile's rows.
   SALTUS_FORMULA Observed<Vec> observed(Index targets, Index row, Index k) const {
+    if (!batch_.picks) return observed_in_place(targets, row, k)[0];
     const Index place = first_ + row;
-    if (!batch_.picks) {
-      return {load(data_.targets + in_panels(targets + 1, place, k)),
-              load(data_.targets + in_panels(targets + 1, place, targets)),
-              data_.errors ? load(data_.errors + in_panels(targets, place, k)) : Vec{}};
-    }
     float y[lanes], weight[lanes], known[lanes];
     for (int lane = 0; lane < lanes; ++lane) {
       const auto own = saltus::observed(data_, targets, batch_, place + lane, k);
@@ -115,6 +143,8 @@ class Source {
   }
 
  private:
+  static constexpr Index cached_values = 1 << 21;
+
   // Past the tile's end, the last row stands in.
   Index row_at(Index row) const { return batch_.row(first_ + at_most(row, rows_ - 1)); }
 
@@ -190,7 +220,7 @@ class Source {
 
   const Data& data_;
   const Index inputs_, units_;
-  const bool bias_;
+  const bool bias_, streams_;
   const Index padded_inputs_, panel_stride_;
   float *staging_ = nullptr, *gathered_ = nullptr;
   const float* features_ = nullptr;
