@@ -129,6 +129,7 @@ class RowKernel {
       member.source.select(pass_.batch, first * panel_rows, rows);
       for (Index p = 0; p < end - first; ++p) {
         member.source.ask_for_panel(p + tile_panels_, model_.likelihood.targets);
+        member.source.ask_for_targets(p, model_.likelihood.targets);
         float* outputs = network.forward(p, p);
         with_likelihood(model_.likelihood.observation, [&](auto formula) {
           score<decltype(formula)>(member.source, p, outputs, member.sums);

@@ -75,6 +75,16 @@ class Source {
     ask(data_.targets + in_panels(targets + 1, row, 0), targets + 1);
   }
 
+  // The targets of picked rows are as scattered as their inputs, and can arrive while the panel
+  // goes forward.
+  SALTUS_FORMULA void ask_for_targets(Index p, Index targets) const {
+    if (!batch_.picks || data_.rows * (targets + 1) <= cached_values / 8) return;
+    for (Index row = p * panel_rows; row < at_most((p + 1) * panel_rows, rows_); ++row) {
+      __builtin_prefetch(data_.targets + in_panels(targets + 1, row_at(row), 0));
+      __builtin_prefetch(data_.targets + in_panels(targets + 1, row_at(row), targets));
+    }
+  }
+
   // Dropout's lots for one panel, [hidden unit, panel_rows], or null.
   const std::uint16_t* lots(Index p, Index hidden_units) const {
     return batch_.lots ? batch_.lots + (first_ + p * panel_rows) * hidden_units : nullptr;

@@ -24,7 +24,8 @@ _MAX_FACTOR = 1024
 # With more outputs, random mixtures of them stand in, afresh for each row. A Kronecker factor is
 # only as wide as a layer, so fewer will do: enough to make this many over all rows.
 _MAX_DIRECTIONS, _KRONECKER_DIRECTIONS = 16, 8192
-_PIECE_VALUES = 1 << 22
+# The second keeps a small model's piece in cache.
+_PIECE_VALUES, _PIECE_ROWS = 1 << 22, 4096
 
 
 class Gaussian(Protocol):
@@ -61,7 +62,7 @@ def _pieces(
     table, random = problem.table, np.random.default_rng(0)
     outputs, edges = int(table.widths[-1]), np.cumsum(table.widths[1:-1])
     weights = draw.weights.repeat(count, axis=0)
-    for rows in panel_runs(data.rows, _PIECE_VALUES // (count * values_in_row)):
+    for rows in panel_runs(data.rows, min(_PIECE_VALUES // (count * values_in_row), _PIECE_ROWS)):
         part = data.part(rows)
         values = np.empty((1, part.rows, outputs), dtype=np.float32)
         engine.forward(part, draw, Readout.OUTPUTS, values)
@@ -95,7 +96,7 @@ def gauss_newton(problem: Problem, engine: Engine, data: Data, draw: Draws) -> n
     ):
         roots = np.sqrt(piece.weights)[:, None]
         blocks = [
-            ((roots * inputs)[:, :, None] * deltas[:, :, None]).reshape(
+            (inputs[:, :, None] * (roots * deltas)[:, :, None]).reshape(
                 len(deltas) * len(inputs), -1
             )
             for inputs, deltas in zip(piece.inputs, piece.deltas, strict=True)
