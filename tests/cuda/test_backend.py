@@ -1,5 +1,6 @@
 """What only the cuda backend has: its regimes, its memory, arrays on the device, and its errors."""
 
+import gc
 import sys
 from types import SimpleNamespace
 
@@ -109,6 +110,7 @@ def test_device_memory_does_not_grow_with_the_draws(backend, monkeypatch):
     monkeypatch.setattr("saltus.backends.cuda.BUFFER_BYTES", 2**15)
     peaks = []
     for draws in (100, 400):
+        gc.collect()  # Earlier tests' arrays, if freed during a run, would lower its peak.
         host_cupy.memory.peak = start = host_cupy.memory.used
         streamed = sample(model, X, y, sampler, draws=draws, **options)
         peaks.append(host_cupy.memory.peak - start)
