@@ -126,7 +126,7 @@ def run(
     posterior = estimator.posterior_
     if not roles.weight and (copies := (~held).sum() - posterior.rows):
         notice(f"{copies:,} rows are exact copies, and are left out. With --weight, all count.")
-    exact = "exact" if posterior.diagnose().exact else "approximate"
+    exact = "exact" if posterior._record.exact else "approximate"
     echo(
         f"Fitted {posterior.rows:,} rows by {posterior.method} ({exact}) in "
         f"{posterior.seconds:.1f} s."
