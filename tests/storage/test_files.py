@@ -15,7 +15,7 @@ from tests.api.test_approximations import EVERY, fit_briefly
 from tests.cases import LIKELIHOODS, PRIORS, SMALL, sample, sine, targets_for
 from tests.estimators.tables import houses, quick
 
-VERSION_1 = Path(__file__).with_name("version-1.saltus")
+VERSION_1 = Path(__file__).with_name("format-1") / "command.saltus"
 
 
 def reloaded(fit, folder):
