@@ -7,7 +7,7 @@ from tests.cuda.emulated import ROOT
 
 PACKAGE = ROOT / "python/saltus"
 LAYERS = [
-    "model", "likelihoods", "priors", "storage", "tables", "backends", "posterior", "inference",
+    "model", "likelihoods", "priors", "storage", "tabular", "backends", "posterior", "inference",
     "bridges", "scores", "estimators", "loading", "plots", "cli",
 ]  # fmt: skip
 

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from saltus.tables import cells
-from saltus.tables.encoder import Encoder
-from saltus.tables.files import Reading, read_table
+from saltus.tabular import cells
+from saltus.tabular.encoder import Encoder
+from saltus.tabular.files import Reading, read_table
 from tests.estimators.tables import houses
 
 TABLE = pd.concat(houses(40), axis=1)

@@ -7,7 +7,7 @@ import pytest
 
 import saltus as sl
 from saltus import DataWarning
-from saltus.tables.encoder import Encoder
+from saltus.tabular.encoder import Encoder
 from tests.estimators.tables import houses, quick
 
 X, Y = houses()

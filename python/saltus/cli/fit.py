@@ -14,8 +14,8 @@ from saltus import scores
 from saltus.cli.options import notice
 from saltus.cli.targets import choose_task, read_labels
 from saltus.model import arguments
-from saltus.tables import cells
-from saltus.tables.encoder import Encoder
+from saltus.tabular import cells
+from saltus.tabular.encoder import Encoder
 
 _ROWS_TO_ASSESS = 20_000
 _GROUP_HOLDOUT = 0.2

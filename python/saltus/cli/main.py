@@ -98,7 +98,7 @@ def fit(
 ) -> None:
     """Fit a model to a table, and say how each column was read."""
     from saltus.cli.fit import Roles, run
-    from saltus.tables.files import Reading, read_table
+    from saltus.tabular.files import Reading, read_table
 
     with plain_errors():
         check_output(out, data)
@@ -135,7 +135,7 @@ def predict(
     """Write each row's prediction and interval, as CSV."""
     from saltus.cli.predict import input_names, load_estimator, run
     from saltus.model.arguments import fraction
-    from saltus.tables.files import Reading, read_table
+    from saltus.tabular.files import Reading, read_table
 
     with plain_errors():
         if out is not None:
@@ -165,7 +165,7 @@ def report(
     from saltus.cli.predict import input_names, load_estimator
     from saltus.cli.report import assess, page
     from saltus.storage.atomic import replacing
-    from saltus.tables.files import Reading, read_table
+    from saltus.tabular.files import Reading, read_table
 
     with plain_errors():
         out = out or model.with_suffix(".html")

@@ -11,7 +11,7 @@ import saltus as sl
 from saltus.cli.options import notice
 from saltus.estimators.base import Estimator
 from saltus.storage.atomic import replacing
-from saltus.tables import cells
+from saltus.tabular import cells
 
 
 def load_estimator(path: Path, backend: str = "auto", threads: int | None = None) -> Estimator:

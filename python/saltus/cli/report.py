@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from saltus import plots, scores
 from saltus.cli.targets import read_labels
 from saltus.estimators.base import Estimator
-from saltus.tables import cells
+from saltus.tabular import cells
 
 _MOST_CLASSES = 30
 _STYLE = """

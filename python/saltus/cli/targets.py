@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from saltus.tables import cells
+from saltus.tabular import cells
 
 _MOST_NUMBERED_CLASSES = 10
 # Among labels, "none" is a class more often than a gap.

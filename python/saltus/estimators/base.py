@@ -30,7 +30,7 @@ from saltus.posterior.posterior import Posterior
 from saltus.posterior.record import Record
 from saltus.scores import Assessment
 from saltus.storage.container import FilePath
-from saltus.tables.encoder import Encoder, as_frame
+from saltus.tabular.encoder import Encoder, as_frame
 
 
 class Rows(NamedTuple):

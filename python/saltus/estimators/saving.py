@@ -12,7 +12,7 @@ from saltus.posterior import saving
 from saltus.posterior.posterior import Posterior
 from saltus.scores import Assessment, Calibration
 from saltus.storage import container
-from saltus.tables import encoder
+from saltus.tabular import encoder
 
 RECORDS = (*encoder.RECORDS, Assessment, Calibration, *APPROXIMATIONS)
 _TASKS = {"regression": BNNRegressor, "classification": BNNClassifier}

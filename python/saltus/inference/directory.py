@@ -34,7 +34,7 @@ _SECONDS_BETWEEN, _WAITS_A_WRITE = 1.0, 100
 
 def _records() -> Iterator[type]:
     yield from (*saving.RECORDS, *RECORDS)
-    from saltus.tables.encoder import RECORDS as OF_TABLES
+    from saltus.tabular.encoder import RECORDS as OF_TABLES
 
     yield from OF_TABLES
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from saltus.model import arrays, sparse
-from saltus.tables.columns import Column, examine
-from saltus.tables.numbers import Numbers
+from saltus.tabular.columns import Column, examine
+from saltus.tabular.numbers import Numbers
 
 
 def as_frame(X: Any) -> pd.DataFrame | None:

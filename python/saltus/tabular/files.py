@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.io.common import get_handle
 
-from saltus.tables import cells
+from saltus.tabular import cells
 
 MAX_TITLE_LINES = 100
 _EXCEL, _PARQUET = (".xlsx", ".xlsm", ".xls", ".ods"), (".parquet", ".pq")

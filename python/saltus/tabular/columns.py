@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from saltus.tables import cells
+from saltus.tabular import cells
 
 MAX_CATEGORIES = 64  # the rarest share one more input
 _IDENTIFIER = re.compile(
