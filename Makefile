@@ -1,7 +1,7 @@
 # Each target sets up .venv by itself, and rebuilds Saltus when its source has changed.
 PYTHON ?= python3
 BIN := .venv/bin
-NATIVE := $(shell find cpp -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
+NATIVE := $(shell find cpp benchmarks -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 SOURCES := pyproject.toml CMakeLists.txt $(NATIVE) $(shell find cmake cpp -name '*.cmake' -o -name CMakeLists.txt)
 INSTALL := $(BIN)/python -m pip install --disable-pip-version-check --quiet
 

@@ -7,6 +7,7 @@ from arviz_stats.base import array_stats
 
 import saltus as sl
 from saltus import likelihoods, priors
+from saltus.model.likelihoods.counts import COUNTS
 from saltus.priors import GammaPrecision, HalfCauchy
 
 # The conformance suite runs over these tables, and checks that they cover every public class.
@@ -34,6 +35,11 @@ LIKELIHOODS = {
     "poisson": likelihoods.Poisson(),
     "negative-binomial": likelihoods.NegativeBinomial(GammaPrecision(3.0, 1.0)),
 }
+# Every prior and every likelihood at least once, however many there are of each.
+PAIRS = [
+    (list(PRIORS)[i % len(PRIORS)], list(LIKELIHOODS)[i % len(LIKELIHOODS)])
+    for i in range(max(len(PRIORS), len(LIKELIHOODS)))
+]
 EXACT_SAMPLERS = (sl.HMC, sl.MAMS, sl.NUTS)
 
 
@@ -44,10 +50,9 @@ def targets_for(likelihood, rows, columns, random):
         return random.permutation(rows) % classes, classes
     if isinstance(likelihood, likelihoods.Bernoulli):
         return random.integers(2, size=(rows, columns)), columns
-    if likelihood.takes == "counts":
+    if likelihood.support is COUNTS:
         return random.poisson(3, (rows, columns)), columns
-    doubled = isinstance(likelihood, likelihoods.Heteroscedastic)
-    return random.standard_normal((rows, columns)), columns * (1 + doubled)
+    return random.standard_normal((rows, columns)), likelihood.output_count(columns, 0)
 
 
 def sample(*arguments, **options):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from saltus.backends import Backend, available_backends, instruction_sets
+from saltus.backends.backend import Backend, available_backends, instruction_sets
 from tests.cuda import emulated
 
 settings.register_profile(

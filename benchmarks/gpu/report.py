@@ -8,7 +8,7 @@ import time
 from benchmarks.kernels import contenders
 from benchmarks.kernels.shapes import STANDARD, Shape
 from benchmarks.tables import print_table
-from saltus.model import devices
+from saltus.data import devices
 
 CHAINS = (4, 128, 2048)
 # A case that takes more than this for one trajectory would take minutes over all contenders.

@@ -1,13 +1,16 @@
 """Leapfrog steps a second. ``python -m benchmarks kernels`` runs this and prints the table."""
 
+import ctypes
 import functools
 import os
+import subprocess
+from pathlib import Path
 
 import pytest
 
 from benchmarks.kernels import contenders
 from benchmarks.kernels.shapes import SHAPES, STANDARD
-from saltus.backends import instruction_sets
+from saltus.backends.backend import instruction_sets
 
 CONTENDERS = {
     **{
@@ -21,6 +24,7 @@ CONTENDERS = {
 }
 if len(instruction_sets()) > 1:
     del CONTENDERS["baseline"]
+FLAGS = {"avx2": "-mavx2 -mfma", "avx512": "-mavx512f -mavx512dq -mavx512vl -mfma"}
 # Roughly how many times slower than the fastest, so that no round takes much longer than another.
 SLOWDOWN = {"numba": 3, "pytorch": 20, "jax-rows": 3, "jax-features": 3}
 
@@ -52,10 +56,14 @@ def bench_one_core(benchmark, shape, contender):
 
 
 @pytest.mark.parametrize("instruction_set", instruction_sets())
-def bench_peak(benchmark, instruction_set):
-    from saltus._cpu import multiply_add
-
-    flops = benchmark.pedantic(multiply_add, args=(instruction_set, 5 * 10**7), rounds=3)
+def bench_peak(benchmark, instruction_set, tmp_path):
+    source, library = Path(__file__).with_name("peak.cpp"), tmp_path / "peak.so"
+    flags = f"-std=c++20 -O3 -ffp-contract=fast -shared -fPIC {FLAGS.get(instruction_set, '')}"
+    include = f"-I{source.parents[2] / 'cpp'}"
+    subprocess.run(["c++", *flags.split(), include, source, "-o", library], check=True)
+    multiply_add = ctypes.CDLL(library).multiply_add
+    multiply_add.argtypes, multiply_add.restype = [ctypes.c_int64], ctypes.c_double
+    flops = benchmark.pedantic(multiply_add, args=(5 * 10**7,), rounds=3)
     benchmark.extra_info["steps"] = flops
 
 

@@ -10,7 +10,7 @@ from statistics import geometric_mean
 
 from benchmarks.kernels.shapes import SHAPES, STANDARD, UNTUNED
 from benchmarks.tables import print_table
-from saltus.backends import instruction_sets
+from saltus.backends.backend import instruction_sets
 
 
 def _measure(selection: str, cores: int, extra: list[str]) -> dict[tuple, float]:

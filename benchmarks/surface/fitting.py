@@ -11,9 +11,9 @@ from benchmarks.kernels.shapes import Shape
 from benchmarks.minibatch import contenders as batched
 from benchmarks.surface import peers
 from benchmarks.timing import Race, best_of, timed
-from saltus.backends import Backend
+from saltus.approximations import curvature
+from saltus.backends.backend import Backend
 from saltus.backends.contract import Engine
-from saltus.inference import curvature
 
 _PEER_SECONDS, _BATCH = 0.1, 128
 _OPTIONS = {"threads": 1, "progress": False}
@@ -36,13 +36,13 @@ class _Counting:
     def __getattr__(self, name: str):
         return getattr(self._engine, name)
 
-    def advance(self, data, chains, dynamics, trace, first, count, thin) -> None:
-        self._engine.advance(data, chains, dynamics, trace, first, count, thin)
-        self._counts.append(trace.statistic("n_steps")[:, first : first + count].sum())
+    def advance(self, data, chains, dynamics, trace, slots) -> None:
+        self._engine.advance(data, chains, dynamics, trace, slots)
+        self._counts.append(trace.statistic("n_steps")[:, slots].sum())
 
-    def optimize(self, data, chains, ascent) -> None:
-        self._engine.optimize(data, chains, ascent)
-        self._counts.append(ascent.rates.size)
+    def optimize(self, data, chains, schedule) -> None:
+        self._engine.optimize(data, chains, schedule)
+        self._counts.append(schedule.rates.size)
 
 
 def _samplers(shape: Shape) -> Iterator[Race]:

@@ -126,7 +126,7 @@ T scalar_field(py::handle record, const char* name) {
   }
 }
 
-// From a saltus.model.data.Callback, or None. The caller keeps the record alive.
+// From a saltus.backends.callbacks.Callback, or None. The caller keeps the record alive.
 template <class Callback>
 Callback read_callback(HostArrays& arrays, py::handle record) {
   if (record.is_none()) return {};

@@ -12,13 +12,14 @@ class Engine {
  public:
   using Arrays = HostArrays;
 
-  Engine(py::handle table, const std::string& instruction_set, Index threads, py::object cancel)
-      : table_(table), kernels_(kernels_for(instruction_set)), threads_(threads) {
+  Engine(py::handle record, const std::string& instruction_set, Index threads, py::object cancel)
+      : program_(record), kernels_(kernels_for(instruction_set)), threads_(threads) {
     require(threads >= 1 && threads <= 4096, "threads must be from 1 to 4096");
     cancel_ = held_.get<const std::int32_t>(cancel, "cancel", {1});
   }
 
-  const Model& model() const { return table_.model; }
+  const Program& program() const { return program_; }
+  const Model& model() const { return program_.model; }
 
   void run(const Data& data, const Evaluation& r) const { call(kernels_.value_and_grad, data, r); }
   void run(const Data& data, const Advance& r) const { call(kernels_.advance, data, r); }
@@ -29,7 +30,9 @@ class Engine {
 
   void summarize(py::handle rows, py::handle draws, py::handle record) const {
     HostArrays arrays;
-    const Data data = read_data(arrays, rows, model(), !record.attr("log_prob").is_none());
+    const Data data =
+        read_data(arrays, rows, program_,
+                  record.attr("log_prob").is_none() ? Reads::inputs : Reads::inputs_and_targets);
     const Summary summary = read_summary(arrays, record, model(), data.rows);
     require(data.targets || !summary.log_prob, "log_prob needs targets");
     call(kernels_.summarize, data, read_draws(arrays, draws, model()), summary);
@@ -38,11 +41,14 @@ class Engine {
  private:
   template <class Kernel, class... Arguments>
   void call(Kernel kernel, const Data& data, const Arguments&... arguments) const {
-    const py::gil_scoped_release release;
-    kernel(Job{model(), data, threads_, cancel_}, arguments...);
+    {
+      const py::gil_scoped_release release;
+      kernel(Job{program(), data, threads_, cancel_}, arguments...);
+    }
+    program_.check_callbacks();
   }
 
-  Table table_;
+  OwnedProgram program_;
   const Kernels& kernels_;
   Index threads_;
   HostArrays held_;
@@ -54,9 +60,6 @@ class Engine {
 PYBIND11_MODULE(_cpu, module) {
   module.doc() = "The CPU kernels. saltus.backends.contract describes the operations.";
   module.def("instruction_sets", &instruction_sets);
-  module.def("multiply_add", [](const std::string& instruction_set, Index rounds) {
-    return kernels_for(instruction_set).multiply_add(rounds);
-  });
   py::class_<Engine> engine(module, "Engine");
   engine.def(py::init<py::handle, const std::string&, Index, py::object>());
   engine.def("summarize", &Engine::summarize);

@@ -48,13 +48,14 @@ class Engine {
   using Arrays = DeviceArrays;
 
   // `allocate(bytes)` returns a zeroed array of uint8, and keeps it until the stream is done.
-  Engine(py::handle table, std::uintptr_t stream, py::function allocate, py::object cancel)
-      : table_(table), stream_(stream), allocate_(allocate), cancel_(cancel) {
-    require(model().likelihood.observation != Observation::custom,
-            "a GPU cannot call a custom likelihood");
+  Engine(py::handle record, std::uintptr_t stream, py::function allocate, py::object cancel)
+      : program_(record), stream_(stream), allocate_(allocate), cancel_(cancel) {
+    require(model().likelihood.family != LikelihoodFamily::custom && !program_.external.function,
+            "a GPU cannot call a user's function");
   }
 
-  const Model& model() const { return table_.model; }
+  const Program& program() const { return program_; }
+  const Model& model() const { return program_.model; }
 
   // It only queues work, so it keeps the GIL, which `allocate` needs.
   template <class Request>
@@ -64,7 +65,7 @@ class Engine {
           Arrays().get<std::uint8_t>(allocate_(bytes), "memory", {bytes}));
     };
     const auto* cancel = Arrays().get<const std::int32_t>(cancel_, "cancel", {1});
-    cuda::run(cuda::Job{model(), data, cancel, stream_, allocate}, request);
+    cuda::run(cuda::Job{program(), data, cancel, stream_, allocate}, request);
   }
 
   void reduce(py::handle readouts, py::handle summary) const {
@@ -77,7 +78,8 @@ class Engine {
     r.summary = read_summary(arrays, summary, model(), r.rows);
     if (r.summary.moments || r.summary.quantiles) {
       r.means = field<const float>(arrays, readouts, "means", {r.draws, r.rows, r.columns});
-      r.spreads = field<const float>(arrays, readouts, "spreads", {r.draws, r.rows, r.columns});
+      r.aleatorics =
+          field<const float>(arrays, readouts, "aleatorics", {r.draws, r.rows, r.columns});
     }
     if (r.summary.log_prob) {
       r.log_likelihoods =
@@ -87,7 +89,7 @@ class Engine {
   }
 
  private:
-  Table table_;
+  OwnedProgram program_;
   std::uintptr_t stream_;
   py::function allocate_;
   py::object cancel_;

@@ -5,7 +5,7 @@
 
 namespace saltus::bindings {
 
-// An `Engine` has a `model()`, a type `Arrays`, and a `run` for each kind of request.
+// An `Engine` has a `program()`, a type `Arrays`, and a `run` for each kind of request.
 template <class Engine>
 void bind_contract(py::class_<Engine>& engine) {
   using Arrays = typename Engine::Arrays;
@@ -13,47 +13,49 @@ void bind_contract(py::class_<Engine>& engine) {
 
   engine.def("value_and_grad", [](Engine& self, handle data, handle evaluation) {
     Arrays arrays;
-    self.run(read_data(arrays, data, self.model(), true),
-             read_evaluation(arrays, evaluation, self.model()));
+    self.run(read_data(arrays, data, self.program(), Reads::pass),
+             read_evaluation(arrays, evaluation, self.program().model));
   });
 
   engine.def("advance", [](Engine& self, handle rows, handle record, handle dynamics, handle trace,
-                           Index first, Index count, Index thin) {
+                           handle slots) {
     Arrays arrays;
-    const Model& model = self.model();
-    const Data data = read_data(arrays, rows, model, true);
+    const Model& model = self.program().model;
+    const Data data = read_data(arrays, rows, self.program(), Reads::pass);
     const Chains chains = read_chains(arrays, record, model);
     self.run(data, Advance{{chains.count, chains},
                            read_dynamics(dynamics, model, data, chains.rank),
-                           read_trace(arrays, trace, model, chains.count, first, count, thin)});
+                           read_trace(arrays, trace, model, chains.count, slots)});
   });
 
   engine.def("gibbs", [](Engine& self, handle data, handle record) {
     Arrays arrays;
-    const Chains chains = read_chains(arrays, record, self.model());
-    self.run(read_data(arrays, data, self.model(), true), Sweep{chains.count, chains});
+    const Chains chains = read_chains(arrays, record, self.program().model);
+    self.run(read_data(arrays, data, self.program(), Reads::pass), Sweep{chains.count, chains});
   });
 
-  engine.def("optimize", [](Engine& self, handle rows, handle record, handle ascent) {
+  engine.def("optimize", [](Engine& self, handle rows, handle record, handle schedule) {
     Arrays arrays;
-    const Model& model = self.model();
-    const Data data = read_data(arrays, rows, model, true);
+    const Model& model = self.program().model;
+    const Data data = read_data(arrays, rows, self.program(), Reads::pass);
     const Chains chains = read_chains(arrays, record, model);
     self.run(data, Optimize{{chains.count, chains},
-                            read_ascent(arrays, ascent, model, data, chains.count)});
+                            read_schedule(arrays, schedule, model, data, chains.count)});
   });
 
   engine.def("pullback", [](Engine& self, handle rows, handle record) {
     Arrays arrays;
-    const Data data = read_data(arrays, rows, self.model(), false);
-    self.run(data, read_pullback(arrays, record, self.model(), data.rows));
+    const Data data = read_data(arrays, rows, self.program(), Reads::inputs);
+    self.run(data, read_pullback(arrays, record, self.program().model, data.rows));
   });
 
   engine.def("forward", [](Engine& self, handle rows, handle record, Index code, handle out) {
     Arrays arrays;
-    const Model& model = self.model();
+    const Model& model = self.program().model;
     const auto readout = checked_code<Readout>(code, "unknown readout");
-    const Data data = read_data(arrays, rows, model, readout == Readout::log_likelihood);
+    const Data data =
+        read_data(arrays, rows, self.program(),
+                  readout == Readout::log_likelihood ? Reads::inputs_and_targets : Reads::inputs);
     const Draws draws = read_draws(arrays, record, model);
     const Index columns = readout_columns(model.likelihood, readout);
     float* values = arrays.template get<float>(out, "out", {draws.count, data.rows, columns});

@@ -10,7 +10,7 @@ namespace saltus::bindings {
 template <class Arrays>
 Chains read_chains(Arrays& arrays, py::handle record, const Model& model) {
   Chains chains{};
-  const Index size = model.network.size;
+  const Index size = model.size;
   chains.weights = field<float>(arrays, record, "weights", {&chains.count, size});
   const Index count = chains.count;
   chains.seed = scalar_field<std::uint64_t>(record, "seed");
@@ -22,7 +22,7 @@ Chains read_chains(Arrays& arrays, py::handle record, const Model& model) {
   chains.step_size = field<double>(arrays, record, "step_size", {count});
   chains.step_limit = field<const double>(arrays, record, "step_limit", {count});
   chains.steps = field<const double>(arrays, record, "steps", {count});
-  chains.coherence = field<const double>(arrays, record, "coherence", {count});
+  chains.decoherence_length = field<const double>(arrays, record, "decoherence_length", {count});
   chains.curvature = optional_field<const float>(arrays, record, "curvature", {count, size});
   chains.stretch = field<const float>(arrays, record, "stretch", {count, &chains.rank});
   chains.directions = field<const float>(arrays, record, "directions", {count, chains.rank, size});
@@ -37,21 +37,23 @@ inline Batching read_batching(py::handle record, const Model& model, const Data&
           "the batching is out of range");
   require(batching.dropout >= 0 && batching.dropout <= 0.999, "dropout must be from 0 to 0.999");
   const bool picks = batching.rows > 0 && batching.rows < data.rows;
-  require(!picks || !data.features, "minibatches need rows, not panels");
+  require(!picks || data.strided.values || data.sparse.starts, "minibatches need rows, not panels");
   require(batching.dropout == 0 ||
-              (picks ? batching.rows : data.rows) <= max_size / (model.network.hidden_units + 1),
+              (picks ? batching.rows : data.rows) <= max_size / (model.hidden_units + 1),
           "the batch is too large for dropout");
   return batching;
 }
 
 inline Dynamics read_dynamics(py::handle record, const Model& model, const Data& data, Index rank) {
-  const Dynamics dynamics{scalar_field<bool>(record, "isokinetic"),
-                          scalar_field<bool>(record, "adjusted"),
+  const Dynamics dynamics{checked_code<Move>(scalar_field<Index>(record, "move"), "unknown move"),
+                          scalar_field<bool>(record, "isokinetic"),
                           scalar_field<Index>(record, "max_tree_depth"),
                           scalar_field<double>(record, "step_jitter"),
                           scalar_field<double>(record, "length_jitter"),
                           scalar_field<double>(record, "rescale_rate"),
-                          scalar_field<double>(record, "target"),
+                          scalar_field<double>(record, "target_accept"),
+                          scalar_field<double>(record, "energy_variance"),
+                          scalar_field<double>(record, "excess_temperature"),
                           read_batching(record.attr("batching"), model, data),
                           scalar_field<double>(record, "momentum"),
                           scalar_field<double>(record, "peak")};
@@ -59,33 +61,37 @@ inline Dynamics read_dynamics(py::handle record, const Model& model, const Data&
     require(jitter >= 0 && jitter <= 1, "a jitter must be from 0 to 1");
   }
   require(dynamics.batching.dropout == 0, "samplers take no dropout");
-  require(dynamics.batching.rows == 0 || !(dynamics.adjusted || dynamics.isokinetic || rank),
-          "Langevin dynamics are unadjusted and Euclidean, under a diagonal metric");
-  require(dynamics.max_tree_depth >= 0 && dynamics.max_tree_depth <= 30,
-          "max_tree_depth must be from 0 to 30");
-  require(dynamics.max_tree_depth == 0 || (dynamics.adjusted && !dynamics.isokinetic),
-          "NUTS is adjusted and Euclidean");
+  const bool langevin = dynamics.move == Move::langevin, nuts = dynamics.move == Move::nuts;
+  require(langevin ? !dynamics.isokinetic && rank == 0 : dynamics.batching.rows == 0,
+          "only Langevin moves take minibatches, and they are Euclidean under a diagonal metric");
+  require(
+      nuts ? !dynamics.isokinetic && dynamics.max_tree_depth >= 1 && dynamics.max_tree_depth <= 30
+           : dynamics.max_tree_depth == 0,
+      "only NUTS has a max_tree_depth, from 1 to 30, and it is Euclidean");
   return dynamics;
 }
 
 template <class Arrays>
-Trace read_trace(Arrays& arrays, py::handle record, const Model& model, Index chains, Index first,
-                 Index count, Index thin) {
+Trace read_trace(Arrays& arrays, py::handle record, const Model& model, Index chains,
+                 py::handle slots) {
+  const Index first = scalar_field<Index>(slots, "start"), end = scalar_field<Index>(slots, "stop");
+  const Index thin = scalar_field<Index>(record, "thin");
   Trace trace{};
-  const Index size = model.network.size;
+  const Index size = model.size;
   trace.weights = field<float>(arrays, record, "weights", {chains, &trace.capacity, size});
   const Index capacity = trace.capacity;
-  require(first >= 0 && count >= 0 && count <= max_size && first <= capacity - count,
+  require(first >= 0 && first <= end && end <= capacity && end - first <= max_size,
           "the draws do not fit the trace");
   require(thin >= 1 && thin <= max_size, "thin is out of range");
   trace.first = first;
-  trace.count = count;
+  trace.count = end - first;
   trace.thin = thin;
   trace.scales = field<double>(arrays, record, "scales", {chains, capacity, model.scale_count});
   trace.statistics =
       field<double>(arrays, record, "statistics", {chains, capacity, Index(Statistic::count)});
   trace.gradients = optional_field<float>(arrays, record, "gradients", {chains, capacity, size});
-  trace.power = optional_field<float>(arrays, record, "power", {chains, size});
+  trace.squared_gradients =
+      optional_field<float>(arrays, record, "squared_gradients", {chains, size});
   const auto* gains = optional_field<const double>(arrays, record, "gains", {capacity, thin});
   trace.gains = gains ? gains + first * thin : nullptr;
   return trace;
@@ -94,18 +100,18 @@ Trace read_trace(Arrays& arrays, py::handle record, const Model& model, Index ch
 template <class Arrays>
 Draws read_draws(Arrays& arrays, py::handle record, const Model& model) {
   Draws draws{};
-  draws.weights = field<const float>(arrays, record, "weights", {&draws.count, model.network.size});
+  draws.weights = field<const float>(arrays, record, "weights", {&draws.count, model.size});
   require(draws.count >= 1, "there are no draws");
   draws.noise =
       field<const double>(arrays, record, "noise", {draws.count, model.likelihood.targets});
-  draws.center = optional_field<const float>(arrays, record, "center", {model.network.size});
+  draws.center = optional_field<const float>(arrays, record, "center", {model.size});
   return draws;
 }
 
 template <class Arrays>
 Pullback read_pullback(Arrays& arrays, py::handle record, const Model& model, Index rows) {
   Pullback pullback{};
-  const Index size = model.network.size, hidden = model.network.hidden_units;
+  const Index size = model.size, hidden = model.hidden_units;
   pullback.weights = field<const float>(arrays, record, "weights", {&pullback.count, size});
   const Index count = pullback.count;
   pullback.cotangents =
@@ -127,10 +133,11 @@ Summary read_summary(Arrays& arrays, py::handle record, const Model& model, Inde
                                              {&summary.level_count, rows, likelihood.targets});
   if (!summary.quantiles) return summary;
   require(columns == likelihood.targets, "quantiles need a likelihood for numbers");
-  if (const py::object tails = record.attr("tails"); !tails.is_none()) {
-    summary.tails = {scalar_field<float>(tails, "df"), scalar_field<float>(tails, "peak"), {}};
-    const auto fit = scalar_field<std::array<float, 8>>(tails, "fit");
-    std::copy(fit.begin(), fit.end(), summary.tails.fit);
+  if (const py::object cdf_fit = record.attr("cdf_fit"); !cdf_fit.is_none()) {
+    summary.cdf_fit = {
+        scalar_field<float>(cdf_fit, "df"), scalar_field<float>(cdf_fit, "peak"), {}};
+    const auto fit = scalar_field<std::array<float, 8>>(cdf_fit, "fit");
+    std::copy(fit.begin(), fit.end(), summary.cdf_fit.fit);
   }
   summary.levels = field<const double>(arrays, record, "levels", {summary.level_count, 2});
   return summary;
@@ -139,31 +146,35 @@ Summary read_summary(Arrays& arrays, py::handle record, const Model& model, Inde
 template <class Arrays>
 Evaluation read_evaluation(Arrays& arrays, py::handle record, const Model& model) {
   Evaluation evaluation{};
-  const Index size = model.network.size, scales = model.scale_count;
+  const Index size = model.size, scales = model.scale_count;
   evaluation.weights = field<const float>(arrays, record, "weights", {&evaluation.count, size});
   const Index count = evaluation.count;
   evaluation.scales = field<const double>(arrays, record, "scales", {count, scales});
   evaluation.log_density = field<double>(arrays, record, "log_density", {count});
   evaluation.weight_gradient = field<float>(arrays, record, "weight_gradient", {count, size});
   evaluation.scale_gradient = field<double>(arrays, record, "scale_gradient", {count, scales});
-  evaluation.sums =
-      optional_field<double>(arrays, record, "sums", {count, 2 * model.likelihood.targets});
+  evaluation.data_sums =
+      optional_field<double>(arrays, record, "data_sums", {count, 2 * model.likelihood.targets});
+  if (evaluation.data_sums) {
+    evaluation.data_gradient = field<float>(arrays, record, "data_gradient", {count, size});
+  }
   return evaluation;
 }
 
 template <class Arrays>
-Ascent read_ascent(Arrays& arrays, py::handle record, const Model& model, const Data& data,
-                   Index chains) {
-  Ascent ascent{};
-  const Index size = model.network.size;
-  ascent.units = field<const float>(arrays, record, "units", {size});
-  ascent.rates = field<const double>(arrays, record, "rates", {chains, &ascent.steps});
-  require(ascent.steps >= 1, "there are no steps");
-  ascent.batching = read_batching(record.attr("batching"), model, data);
-  ascent.log_sds = optional_field<float>(arrays, record, "log_sds", {chains, size});
-  ascent.moments = field<float>(arrays, record, "moments", {chains, ascent.log_sds ? 4 : 2, size});
-  ascent.objective = field<double>(arrays, record, "objective", {chains, ascent.steps});
-  return ascent;
+AdamSchedule read_schedule(Arrays& arrays, py::handle record, const Model& model, const Data& data,
+                           Index chains) {
+  AdamSchedule schedule{};
+  const Index size = model.size;
+  schedule.typical_sizes = field<const float>(arrays, record, "typical_sizes", {size});
+  schedule.rates = field<const double>(arrays, record, "rates", {chains, &schedule.steps});
+  require(schedule.steps >= 1, "there are no steps");
+  schedule.batching = read_batching(record.attr("batching"), model, data);
+  schedule.log_sds = optional_field<float>(arrays, record, "log_sds", {chains, size});
+  schedule.moments =
+      field<float>(arrays, record, "moments", {chains, schedule.log_sds ? 4 : 2, size});
+  schedule.objective = field<double>(arrays, record, "objective", {chains, schedule.steps});
+  return schedule;
 }
 
 }  // namespace saltus::bindings

@@ -1,23 +1,38 @@
 // The hidden units' nonlinearities.
 //
-// `apply` gives a unit's value and its memo: what the backward pass needs to know. `chain`
-// multiplies a gradient by the slope, given the memo. Where the value is the memo, a kernel need
-// not store it twice.
+// `apply` gives a unit's value, and what is saved for the backward pass. `chain` multiplies a
+// gradient by the slope, given what was saved. Where that is the value, a kernel need not store it
+// twice.
 #pragma once
 
 #include "core/math.hpp"
-#include "core/records.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+
+enum class Activation { identity, tanh, relu, silu, gelu, sigmoid, count };
+
+inline namespace SALTUS_ISA {
 
 template <class T>
 struct Unit {
-  T value, memo;
+  T value, saved;
+};
+
+struct Identity {
+  static constexpr bool saves_value = true;
+
+  template <class T>
+  static SALTUS_FORMULA Unit<T> apply(T x) {
+    return {x, x};
+  }
+  template <class T>
+  static SALTUS_FORMULA T chain(T gradient, T) {
+    return gradient;
+  }
 };
 
 struct Tanh {
-  static constexpr bool value_is_memo = true;
+  static constexpr bool saves_value = true;
 
   template <class T>
   static SALTUS_FORMULA Unit<T> apply(T x) {
@@ -31,7 +46,7 @@ struct Tanh {
 };
 
 struct Relu {
-  static constexpr bool value_is_memo = true;
+  static constexpr bool saves_value = true;
 
   template <class T>
   static SALTUS_FORMULA Unit<T> apply(T x) {
@@ -45,7 +60,7 @@ struct Relu {
 };
 
 struct Sigmoid {
-  static constexpr bool value_is_memo = true;
+  static constexpr bool saves_value = true;
 
   template <class T>
   static SALTUS_FORMULA Unit<T> apply(T x) {
@@ -59,8 +74,8 @@ struct Sigmoid {
 };
 
 // For activations whose value does not determine their slope.
-struct SlopeIsMemo {
-  static constexpr bool value_is_memo = false;
+struct SavesSlope {
+  static constexpr bool saves_value = false;
 
   template <class T>
   static SALTUS_FORMULA T chain(T gradient, T slope) {
@@ -68,7 +83,7 @@ struct SlopeIsMemo {
   }
 };
 
-struct Silu : SlopeIsMemo {
+struct Silu : SavesSlope {
   template <class T>
   static SALTUS_FORMULA Unit<T> apply(T x) {
     const T gate = logistic(x);
@@ -78,7 +93,7 @@ struct Silu : SlopeIsMemo {
 };
 
 // The exact form, x times the normal distribution function.
-struct Gelu : SlopeIsMemo {
+struct Gelu : SavesSlope {
   template <class T>
   static SALTUS_FORMULA Unit<T> apply(T x) {
     const StandardNormal<T> normal(x);
@@ -89,31 +104,16 @@ struct Gelu : SlopeIsMemo {
 template <class Visitor>
 SALTUS_FORMULA auto with_activation(Activation activation, Visitor visit) {
   switch (activation) {
+    case Activation::identity: return visit(Identity{});
+    case Activation::tanh: return visit(Tanh{});
     case Activation::relu: return visit(Relu{});
     case Activation::silu: return visit(Silu{});
     case Activation::gelu: return visit(Gelu{});
     case Activation::sigmoid: return visit(Sigmoid{});
-    default: return visit(Tanh{});
+    case Activation::count: break;
   }
+  __builtin_unreachable();
 }
 
-// What a kernel's network will be asked for. With dropout, the memo is always the slope.
-enum class Use { forward, backward, dropout };
-
-template <class Request>
-Use use_for(const Request&) {
-  return Use::backward;
-}
-inline Use use_for(const Optimize& request) {
-  return request.ascent.batching.dropout > 0 ? Use::dropout : Use::backward;
-}
-// A linearised network needs the slopes at its center.
-inline Use use_for(const Draws& draws) { return draws.center ? Use::backward : Use::forward; }
-
-inline bool needs_own_memos(Activation activation, Use use) {
-  const bool value_is_memo = with_activation(activation, [](auto f) { return f.value_is_memo; });
-  return use == Use::dropout || (use == Use::backward && !value_is_memo);
-}
-
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

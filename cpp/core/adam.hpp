@@ -1,7 +1,7 @@
-// `optimize`: ascent by Adam (Kingma and Ba 2015), with the scales held fixed. Were they free as
-// well, the density would be unbounded at zero.
+// `optimize`: gradient ascent by Adam (Kingma and Ba 2015), with the scales held fixed. Were they
+// free as well, the density would be unbounded at zero.
 //
-// It climbs the log density or, given the sds of a Gaussian around the weights, that Gaussian's
+// It maximises the log density or, given the sds of a Gaussian around the weights, that Gaussian's
 // evidence lower bound. Python folds Adam's corrections for its first steps into the rates.
 #pragma once
 
@@ -9,7 +9,7 @@
 #include "core/minibatch.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // The running means of some parameters' gradients, and of their squares.
 struct Moments {
@@ -27,44 +27,44 @@ struct Moments {
 };
 
 template <class P>
-class Climber {
+class Adam {
  public:
   using Request = Optimize;
 
   template <Arena A>
-  SALTUS_FUNCTION Climber(P& posterior, const Optimize& request, A& arena)
-      : team_(posterior.team),
-        posterior_(posterior),
+  SALTUS_FUNCTION Adam(P& density, const Optimize& request, A& arena)
+      : team_(density.team),
+        density_(density),
         chains_(request.chains),
-        ascent_(request.ascent),
-        size_(posterior.size()),
-        moment_count_((ascent_.log_sds ? 4 : 2) * size_),
-        minibatches_(posterior, ascent_.batching, arena),
-        point_(posterior.make_point(arena)),
+        schedule_(request.schedule),
+        size_(density.size()),
+        moment_count_((schedule_.log_sds ? 4 : 2) * size_),
+        minibatches_(density, schedule_.batching, arena),
+        point_(density.make_point(arena)),
         moments_(arena.template take<float>(moment_count_)),
-        means_(ascent_.log_sds ? arena.template take<float>(size_) : point_.position),
-        log_sds_(arena.template take<float>(ascent_.log_sds ? size_ : 0)),
-        sds_(arena.template take<float>(ascent_.log_sds ? size_ : 0)),
-        normals_(arena.template take<float>(ascent_.log_sds ? normals_capacity(size_) : 0)) {}
+        means_(schedule_.log_sds ? arena.template take<float>(size_) : point_.position),
+        log_sds_(arena.template take<float>(schedule_.log_sds ? size_ : 0)),
+        sds_(arena.template take<float>(schedule_.log_sds ? size_ : 0)),
+        normals_(arena.template take<float>(schedule_.log_sds ? normals_capacity(size_) : 0)) {}
 
   SALTUS_FUNCTION void operator()(Index chain) {
     const auto each_array = [&](auto visit) {
       visit(size_, chains_.weights + chain * size_, means_);
-      visit(moment_count_, ascent_.moments + chain * moment_count_, moments_);
-      if (ascent_.log_sds) visit(size_, ascent_.log_sds + chain * size_, log_sds_);
+      visit(moment_count_, schedule_.moments + chain * moment_count_, moments_);
+      if (schedule_.log_sds) visit(size_, schedule_.log_sds + chain * size_, log_sds_);
     };
     Stream stream = stream_of(chains_, chain);
     minibatches_.select(chains_, chain);
     each_array([&](Index count, float* kept, float* own) { copy(team_, count, kept, own); });
-    posterior_.condition(chains_.scales, chain);
-    const double constant = log_constant(posterior_);
+    density_.condition(chains_.scales, chain);
+    const double constant = log_constant(density_);
 
-    for (Index step = 0; step < ascent_.steps && !team_.cancelled(); ++step) {
-      const Index at = chain * ascent_.steps + step;
-      const float rate = float(ascent_.rates[at]);
+    for (Index step = 0; step < schedule_.steps && !team_.cancelled(); ++step) {
+      const Index at = chain * schedule_.steps + step;
+      const float rate = float(schedule_.rates[at]);
       const double objective =
-          ascent_.log_sds ? variational_step(stream, rate, step % 2) : point_step(stream, rate);
-      team_.once([&] { ascent_.objective[at] = objective + constant; });
+          schedule_.log_sds ? variational_step(stream, rate, step % 2) : point_step(stream, rate);
+      team_.once([&] { schedule_.objective[at] = objective + constant; });
     }
 
     each_array([&](Index count, float* kept, float* own) { copy(team_, count, own, kept); });
@@ -76,12 +76,13 @@ class Climber {
 
  private:
   SALTUS_OUT_OF_LINE double point_step(Stream& stream, float rate) {
-    posterior_.estimate(point_, minibatches_.next(stream));
+    density_.estimate(point_, minibatches_.next(stream));
     float* position = point_.position;
-    const float *gradient = posterior_.gradient(), *units = ascent_.units;
+    const float *gradient = density_.gradient(), *typical_sizes = schedule_.typical_sizes;
     const Moments moments{moments_, moments_ + size_};
-    team_.each(size_,
-               [=](Index j) { position[j] += rate * units[j] * moments.step(j, gradient[j]); });
+    team_.each(size_, [=](Index j) {
+      position[j] += rate * typical_sizes[j] * moments.step(j, gradient[j]);
+    });
     return point_.log_density;
   }
 
@@ -93,13 +94,14 @@ class Climber {
     if (!mirrored) draw_normals(team_, stream.next(), size_, normals_);
     const float sign = mirrored ? -1.0f : 1.0f;
     float *position = point_.position, *means = means_, *log_sds = log_sds_, *sds = sds_;
-    const float *normals = normals_, *gradient = posterior_.gradient(), *units = ascent_.units;
+    const float *normals = normals_, *gradient = density_.gradient(),
+                *typical_sizes = schedule_.typical_sizes;
     const double entropy = sum(team_, size_, [=](Index j) {
       sds[j] = exponential(log_sds[j]);
       position[j] = means[j] + sds[j] * (sign * normals[j]);
       return log_sds[j] + 0.5f * normals[j] * normals[j];
     });
-    posterior_.estimate(point_, minibatches_.next(stream));
+    density_.estimate(point_, minibatches_.next(stream));
 
     const Moments of_means{moments_, moments_ + size_};
     const Moments of_sds{moments_ + 2 * size_, moments_ + 3 * size_};
@@ -107,28 +109,29 @@ class Climber {
     // once, and drown the others' for thousands of steps, so its length is capped.
     constexpr double most_lengths = 10;
     const Sums<2> squares = team_.template sums<2>(size_, [=](Index j) {
-      const float slope = gradient[j] * units[j];
-      return Sums<2, float>{slope * slope, of_means.square[j] * units[j] * units[j]};
+      const float slope = gradient[j] * typical_sizes[j];
+      return Sums<2, float>{slope * slope,
+                            of_means.square[j] * typical_sizes[j] * typical_sizes[j]};
     });
     const double cap = most_lengths * std::sqrt(squares.value[1] / squares.value[0]);
     const float trust = squares.value[1] > 0 && cap < 1 ? float(cap) : 1.0f;
     team_.each(size_, [=](Index j) {
       const float normal = sign * normals[j], slope = trust * (gradient[j] + normal / sds[j]);
-      means[j] += rate * units[j] * of_means.step(j, slope);
+      means[j] += rate * typical_sizes[j] * of_means.step(j, slope);
       log_sds[j] += rate * of_sds.step(j, slope * sds[j] * normal);
     });
     return point_.log_density + entropy + double(size_) * log_sqrt_two_pi;
   }
 
   typename P::Members& team_;
-  P& posterior_;
+  P& density_;
   const Chains& chains_;
-  const Ascent& ascent_;
+  const AdamSchedule& schedule_;
   Index size_, moment_count_;
   Minibatches<typename P::Members> minibatches_;
   typename P::Point point_;
   float *moments_, *means_, *log_sds_, *sds_, *normals_;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

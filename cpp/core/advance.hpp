@@ -8,11 +8,13 @@
 #include "core/trajectory.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // By how much the log of the step size should change, at unit gain.
 SALTUS_FUNCTION double step_signal(const Dynamics& dynamics, const Outcome& outcome, Index size) {
-  if (dynamics.adjusted) return outcome.acceptance - dynamics.target;
+  if (dynamics.move == Move::metropolis || dynamics.move == Move::nuts) {
+    return outcome.acceptance - dynamics.target_accept;
+  }
   if (outcome.diverging) return -1;
   if (const double budget = outcome.heat_budget) {
     // The heat grows as the square of the step size. The energy error's variance is twice its mean,
@@ -20,9 +22,9 @@ SALTUS_FUNCTION double step_signal(const Dynamics& dynamics, const Outcome& outc
     const double heat = std::sqrt(1 + outcome.energy_error * outcome.energy_error) - 1;
     return at_least((1 - heat / budget) / 2, -1.0);
   }
-  // The variance of a step's energy error grows as the sixth power of the step size.
+  // The variance of a step's energy error grows as the sixth squared_gradients of the step size.
   const double variance = outcome.energy_error * outcome.energy_error / double(size);
-  return at_most(at_least(std::log(dynamics.target / variance) / 6, -1.0), 0.5);
+  return at_most(at_least(std::log(dynamics.energy_variance / variance) / 6, -1.0), 0.5);
 }
 
 template <class P>
@@ -31,22 +33,22 @@ class Sampler {
   using Request = Advance;
 
   template <Arena A>
-  SALTUS_FUNCTION Sampler(P& posterior, const Advance& request, A& arena)
-      : team_(posterior.team),
-        posterior_(posterior),
+  SALTUS_FUNCTION Sampler(P& density, const Advance& request, A& arena)
+      : team_(density.team),
+        density_(density),
         chains_(request.chains),
         dynamics_(request.dynamics),
         trace_(request.trace),
-        integrator_(team_, posterior, dynamics_.isokinetic, chains_.rank, arena),
+        integrator_(team_, density, dynamics_.isokinetic, chains_.rank, arena),
         trajectory_(integrator_, arena),
         nuts_(integrator_, dynamics_.max_tree_depth, arena),
-        minibatches_(posterior, dynamics_.batching, arena),
-        spare_(posterior.make_point(arena)) {
-    posterior.differentiates = !stochastic();
+        minibatches_(density, dynamics_.batching, arena),
+        spare_(density.make_point(arena)) {
+    density.differentiates = !stochastic();
   }
 
   SALTUS_FUNCTION void operator()(Index chain) {
-    const Index size = posterior_.size();
+    const Index size = density_.size();
     auto& point = integrator_.point;
     Stream stream = stream_of(chains_, chain);
     double step_size = chains_.step_size[chain];
@@ -54,8 +56,8 @@ class Sampler {
     copy(team_, size, chains_.velocity + chain * size, integrator_.velocity);
     integrator_.metric.select(chains_, chain);
     minibatches_.select(chains_, chain);
-    posterior_.condition(chains_.scales, chain);
-    posterior_.evaluate(point);
+    density_.condition(chains_.scales, chain);
+    density_.evaluate(point);
 
     for (Index draw = 0; draw < trace_.count && !team_.cancelled(); ++draw) {
       Outcome kept;
@@ -63,9 +65,9 @@ class Sampler {
         const Outcome outcome = move(chain, stream, step_size);
         Generator random = stream.next().generator();
         if (random.uniform() < dynamics_.rescale_rate * chains_.steps[chain]) {
-          rescale(posterior_, point, spare_, random);
+          rescale(density_, point, spare_, random);
         }
-        gibbs_sweep(posterior_, point, stream);
+        gibbs_sweep(density_, point, stream);
         kept = accumulate(kept, outcome, trace_.thin);
         // With no accept step to hold it back, the same step size would only diverge again.
         if (stochastic() && outcome.diverging) step_size = at_least(step_size / 2, min_step_size);
@@ -79,7 +81,7 @@ class Sampler {
 
     copy(team_, size, point.position, chains_.weights + chain * size);
     copy(team_, size, integrator_.velocity, chains_.velocity + chain * size);
-    posterior_.save_scales(chains_.scales, chain);
+    density_.save_scales(chains_.scales, chain);
     team_.once([&] {
       chains_.events[chain] = stream.upcoming.number;
       chains_.rows_read[chain] = minibatches_.rows_read;
@@ -94,33 +96,36 @@ class Sampler {
   // Far above what Python allows. It keeps the conversion to an integer defined.
   static constexpr double max_steps = 1e9;
 
-  SALTUS_FUNCTION bool stochastic() const { return dynamics_.batching.rows > 0; }
+  SALTUS_FUNCTION bool stochastic() const { return dynamics_.move == Move::langevin; }
 
   SALTUS_FUNCTION Outcome move(Index chain, Stream& stream, double step_size) {
-    integrator_.metric.follow(posterior_.inverse_scales(), posterior_.update_stiffness());
+    integrator_.metric.follow(density_.inverse_scales(), density_.update_stiffness());
     integrator_.update_force();
     const auto after_step = [&] {
-      if (trace_.power)
-        posterior_.add_power(integrator_.point, trace_.power + chain * posterior_.size());
+      if (trace_.squared_gradients)
+        density_.add_squared_gradient(integrator_.point,
+                                      trace_.squared_gradients + chain * density_.size());
     };
 
     // Jitter keeps trajectories from resonating with a period of the posterior.
     Generator random = stream.next().generator();
     step_size *= 1 + dynamics_.step_jitter * (2 * random.uniform() - 1);
-    if (dynamics_.max_tree_depth > 0)
-      return nuts_.transition(spare_, stream, step_size, after_step);
     const double length =
         chains_.steps[chain] * (1 + dynamics_.length_jitter * (2 * random.uniform() - 1));
     const double rounded = length + random.uniform();
     const Index steps = rounded >= 1 && rounded < max_steps ? Index(rounded) : 1;
-    if (stochastic()) {
-      return langevin(integrator_, minibatches_, spare_, stream, dynamics_, step_size, steps,
-                      after_step);
+    const Path path{step_size, steps, chains_.decoherence_length[chain]};
+    switch (dynamics_.move) {
+      case Move::metropolis: return trajectory_.adjusted(spare_, stream, path, after_step);
+      case Move::unadjusted:
+        return trajectory_.unadjusted(spare_, stream, path, dynamics_.energy_variance, after_step);
+      case Move::nuts: return nuts_.transition(spare_, stream, step_size, after_step);
+      case Move::langevin:
+        return langevin(integrator_, minibatches_, spare_, stream, dynamics_, step_size, steps,
+                        after_step);
+      case Move::count: break;
     }
-    const Path path{step_size, steps, chains_.coherence[chain]};
-    return dynamics_.adjusted
-               ? trajectory_.adjusted(spare_, stream, path, after_step)
-               : trajectory_.unadjusted(spare_, stream, path, dynamics_.target, after_step);
+    __builtin_unreachable();
   }
 
   // A kept draw reports on all the transitions behind it, so thinning hides no divergence.
@@ -134,29 +139,29 @@ class Sampler {
   }
 
   SALTUS_OUT_OF_LINE void record(Index slot, const Outcome& outcome, double step_size) {
-    const Index size = posterior_.size();
+    const Index size = density_.size();
     copy(team_, size, integrator_.point.position, trace_.weights + slot * size);
-    posterior_.save_scales(trace_.scales, slot);
-    if (trace_.gradients) copy(team_, size, posterior_.gradient(), trace_.gradients + slot * size);
-    const double log_density = joint_log_density(posterior_, integrator_.point);
+    density_.save_scales(trace_.scales, slot);
+    if (trace_.gradients) copy(team_, size, density_.gradient(), trace_.gradients + slot * size);
+    const double log_density = joint_log_density(density_, integrator_.point);
     team_.once([&] {
       const auto put = [&](Statistic statistic, double value) {
         trace_.statistics[slot * Index(Statistic::count) + Index(statistic)] = value;
       };
-      put(Statistic::log_density, log_density);
+      put(Statistic::lp, log_density);
       put(Statistic::acceptance_rate, outcome.acceptance);
       put(Statistic::step_size, step_size);
-      put(Statistic::steps, double(outcome.steps));
+      put(Statistic::n_steps, double(outcome.steps));
       put(Statistic::diverging, outcome.diverging);
       put(Statistic::energy, outcome.kinetic_energy - log_density);
       put(Statistic::energy_error, outcome.energy_error);
       put(Statistic::tree_depth, double(outcome.tree_depth));
-      put(Statistic::reached_max_tree_depth, outcome.reached_max_tree_depth);
+      put(Statistic::reached_max_treedepth, outcome.reached_max_tree_depth);
     });
   }
 
   typename P::Members& team_;
-  P& posterior_;
+  P& density_;
   const Chains& chains_;
   const Dynamics& dynamics_;
   const Trace& trace_;
@@ -167,5 +172,5 @@ class Sampler {
   typename Dynamic::Point spare_;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -5,7 +5,7 @@
 #include "core/random.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // Learned scales live between 1e-15 and 1e15, where their squares fit in float32.
 inline constexpr double max_log_scale = 34.5;
@@ -14,7 +14,7 @@ inline constexpr double max_log_scale = 34.5;
 SALTUS_OUT_OF_LINE double draw_conjugate_scale(Generator& random, const Hyperprior& hyperprior,
                                                double scale, double count, double squares) {
   double shape = hyperprior.first, rate = hyperprior.second;
-  if (hyperprior.law == ScaleLaw::half_cauchy) {
+  if (hyperprior.family == HyperpriorFamily::half_cauchy) {
     // A half-Cauchy's precision is Gamma(1/2) with a Gamma(1/2) rate (Makalic and Schmidt 2016).
     shape = 0.5;
     rate = random.exponential() / (1 / (scale * scale) + 1 / (hyperprior.first * hyperprior.first));
@@ -56,10 +56,10 @@ SALTUS_FUNCTION double slice_width(double count) { return at_least(4 / std::sqrt
 // `total_penalty(c)` is the prior's penalty on the scale's weights, were the scale divided by c.
 template <class TotalPenalty>
 SALTUS_FUNCTION double draw_prior_scale(Generator random, const Hyperprior& hyperprior,
-                                        Family family, double scale, double count,
+                                        PriorFamily family, double scale, double count,
                                         TotalPenalty total_penalty) {
-  if (hyperprior.law == ScaleLaw::fixed) return scale;
-  if (family == Family::normal) {
+  if (hyperprior.family == HyperpriorFamily::fixed) return scale;
+  if (family == PriorFamily::normal) {
     const double squares = 2 * total_penalty(1.0f) * scale * scale;
     return draw_conjugate_scale(random, hyperprior, scale, count, squares);
   }
@@ -71,15 +71,15 @@ SALTUS_FUNCTION double draw_prior_scale(Generator random, const Hyperprior& hype
 }
 
 template <class P>
-SALTUS_OUT_OF_LINE void sweep_group(P& posterior, const Group& group, const float* position,
+SALTUS_OUT_OF_LINE void sweep_group(P& density, const Group& group, const float* position,
                                     Stream& stream) {
-  auto& team = posterior.team;
+  auto& team = density.team;
   const float* weights = position + group.start;
-  const float* inverse = posterior.inverse_scales() + group.start;
+  const float* inverse = density.inverse_scales() + group.start;
   each_level(group, [&](Index first, Index count, Index members) {
-    const Hyperprior* hyperpriors = posterior.model.hyperpriors + first;
-    if (hyperpriors->law == ScaleLaw::fixed) return;
-    double* scales = posterior.scales + first;
+    const Hyperprior* hyperpriors = density.model.hyperpriors + first;
+    if (hyperpriors->family == HyperpriorFamily::fixed) return;
+    double* scales = density.scales + first;
     const Event event = stream.next();
     with_prior(group, [&](auto prior) {
       const auto draw = [&](Index s, auto total_penalty) {
@@ -105,60 +105,60 @@ SALTUS_OUT_OF_LINE void sweep_group(P& posterior, const Group& group, const floa
         });
       });
     });
-    posterior.refresh(group);
+    density.refresh(group);
   });
 }
 
 // Returns whether the point's data gradient has gone stale.
 template <class P>
-SALTUS_OUT_OF_LINE bool sweep_noise(P& posterior, typename P::Point& point, Stream& stream) {
-  const Likelihood& likelihood = posterior.model.likelihood;
+SALTUS_OUT_OF_LINE bool sweep_noise(P& density, typename P::Point& point, Stream& stream) {
+  const Likelihood& likelihood = density.model.likelihood;
   if (likelihood.scales == absent) return false;
-  const bool gaussian = likelihood.observation == Observation::gaussian;
+  const bool factored = likelihood.precision_factors_out;
   bool moved = false;
   for (Index k = 0; k < likelihood.targets; ++k) {
-    const Hyperprior& hyperprior = posterior.model.hyperpriors[likelihood.scales + k];
-    if (hyperprior.law == ScaleLaw::fixed) continue;
-    double* slot = posterior.scales + likelihood.scales + k;
+    const Hyperprior& hyperprior = density.model.hyperpriors[likelihood.scales + k];
+    if (hyperprior.family == HyperpriorFamily::fixed) continue;
+    double* slot = density.scales + likelihood.scales + k;
     const auto set = [&](double scale) {
-      posterior.team.once([&] { *slot = scale; });
-      posterior.refresh_noise();
+      density.team.once([&] { *slot = scale; });
+      density.refresh_noise();
     };
     const auto log_likelihood = [&](double scale) {
-      const double total = posterior.with_floor(k, scale);
-      return gain(likelihood, total) * point.sums[k] + posterior.total_normaliser(k, total);
+      const double total = density.with_floor(k, scale);
+      return fit_precision(likelihood, total) * point.sums[k] + density.total_normaliser(k, total);
     };
     const auto refitted = [&](double scale) {
-      if (!gaussian) {
+      if (!factored) {
         set(scale);
-        posterior.evaluate_fit(point);
+        density.evaluate_fit(point);
       }
       return log_likelihood(scale);
     };
 
     Generator random = stream.next().generator();
-    const double scale = *slot, count = posterior.over_rows(k, [](double) { return 1.0; });
-    set(gaussian && likelihood.floors[k] == 0
+    const double scale = *slot, count = density.over_rows(k, [](double) { return 1.0; });
+    set(factored && likelihood.floors[k] == 0
             ? draw_conjugate_scale(random, hyperprior, scale, count, -2 * point.sums[k])
             : draw_slice_scale(random, hyperprior, scale, log_likelihood(scale), slice_width(count),
                                refitted));
     moved = true;
   }
-  return moved && !(gaussian && likelihood.targets == 1);
+  return moved && !(factored && likelihood.targets == 1);
 }
 
 // Leaves the point as a fresh evaluation under the new scales would.
 template <class P>
-SALTUS_FUNCTION void gibbs_sweep(P& posterior, typename P::Point& point, Stream& stream) {
-  for (Index g = 0; g < posterior.model.group_count; ++g) {
-    sweep_group(posterior, posterior.model.groups[g], point.position, stream);
+SALTUS_FUNCTION void gibbs_sweep(P& density, typename P::Point& point, Stream& stream) {
+  for (Index g = 0; g < density.model.group_count; ++g) {
+    sweep_group(density, density.model.groups[g], point.position, stream);
   }
-  if (sweep_noise(posterior, point, stream)) {
-    posterior.evaluate(point);
+  if (sweep_noise(density, point, stream)) {
+    density.evaluate(point);
   } else {
-    posterior.combine(point);
+    density.combine(point);
   }
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

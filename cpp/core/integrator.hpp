@@ -9,7 +9,7 @@
 #include "core/random.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // What the samplers ask of a density. `gradient` is that of the point last evaluated.
 template <class D>
@@ -157,5 +157,5 @@ class Integrator {
   bool isokinetic_;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -10,7 +10,7 @@
 #include "core/minibatch.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // The step size's multiple, a share `progress` through a transition. A cosine falls from the peak
 // to 1 (Zhang, Li, Zhang, Chen and Wilson 2020), and leaves time to cool before the draw.
@@ -31,7 +31,7 @@ SALTUS_FUNCTION Outcome langevin(I& integrator, Minibatches<T>& minibatches,
   density.assign(start, point);
   // What friction takes out in one step, where every weight is too hot by the target.
   const double cooling = 2 * (1 - dynamics.momentum) / (1 + dynamics.momentum);
-  const double allowance = dynamics.target * double(integrator.size) * cooling;
+  const double allowance = dynamics.excess_temperature * double(integrator.size) * cooling;
 
   Outcome outcome;
   double work = 0;
@@ -57,5 +57,5 @@ SALTUS_FUNCTION Outcome langevin(I& integrator, Minibatches<T>& minibatches,
   return outcome;
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -8,7 +8,7 @@
 #include "core/portable.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 inline constexpr double pi = 3.141592653589793;
 inline constexpr double log_sqrt_two_pi = 0.9189385332046727;
@@ -160,5 +160,5 @@ struct StandardNormal {
   }
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

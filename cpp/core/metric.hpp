@@ -15,7 +15,7 @@
 #include "core/team.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 template <Team T>
 class Metric {
@@ -26,7 +26,7 @@ class Metric {
         size_(size),
         rank_(rank),
         widths_(arena.template take<float>(size)),
-        bent_(arena.template take<float>(rank ? size : 0)) {}
+        stretched_(arena.template take<float>(rank ? size : 0)) {}
 
   SALTUS_FUNCTION void select(const Chains& chains, Index chain) {
     curvature_ = chains.curvature ? chains.curvature + chain * size_ : nullptr;
@@ -50,15 +50,15 @@ class Metric {
   SALTUS_FUNCTION void pull(const float* gradient, float* force) {
     const float* widths = widths_;
     team_.each(size_, [=](Index j) { force[j] = widths[j] * gradient[j]; });
-    bend(force);
+    apply_stretch(force);
   }
 
   // Moves the weights at a velocity given in the sampler's coordinates.
   SALTUS_FUNCTION void push(const float* velocity, float time, float* position) {
     if (rank_) {
-      copy(team_, size_, velocity, bent_);
-      bend(bent_);
-      velocity = bent_;
+      copy(team_, size_, velocity, stretched_);
+      apply_stretch(stretched_);
+      velocity = stretched_;
     }
     const float* widths = widths_;
     team_.each(size_, [=](Index j) { position[j] += time * widths[j] * velocity[j]; });
@@ -67,14 +67,14 @@ class Metric {
  private:
   // The directions are orthogonal, so they can be applied one after another. Taking four at a time
   // shares the passes over `vector`.
-  SALTUS_OUT_OF_LINE void bend(float* vector) {
+  SALTUS_OUT_OF_LINE void apply_stretch(float* vector) {
     Index r = 0;
-    for (; r + 4 <= rank_; r += 4) bend_along<4>(r, vector);
-    for (; r < rank_; ++r) bend_along<1>(r, vector);
+    for (; r + 4 <= rank_; r += 4) stretch_along<4>(r, vector);
+    for (; r < rank_; ++r) stretch_along<1>(r, vector);
   }
 
   template <int N>
-  SALTUS_FUNCTION void bend_along(Index first, float* vector) {
+  SALTUS_FUNCTION void stretch_along(Index first, float* vector) {
     const Index size = size_;
     const float* directions = directions_ + first * size;
     const Sums<N> along = team_.template sums<N>(size, [=](Index j) {
@@ -95,11 +95,11 @@ class Metric {
   T& team_;
   Index size_, rank_;
   float* widths_;
-  float* bent_;
+  float* stretched_;
   const float* curvature_ = nullptr;
   const float* directions_ = nullptr;
   const float* stretch_ = nullptr;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -1,4 +1,4 @@
-// Minibatches: the next rows of an endless run of shuffled epochs, and dropout's lots.
+// Minibatches: the next rows of an endless run of shuffled epochs, and dropout's uniforms.
 //
 // The shuffle is a function of the seed, the chain and the place in the run, so it takes no memory.
 // Each epoch permutes whole blocks of neighbouring rows, and then the rows within each window of
@@ -8,7 +8,7 @@
 #include "core/random.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // A random permutation of the numbers below `count`: a Feistel network on a grid that is only just
 // larger, repeated until it lands in range (Black and Rogaway 2002).
@@ -55,14 +55,14 @@ template <Team T>
 class Minibatches {
  public:
   template <class P, Arena A>
-  SALTUS_FUNCTION Minibatches(P& posterior, const Batching& batching, A& arena)
-      : team_(posterior.team),
+  SALTUS_FUNCTION Minibatches(P& density, const Batching& batching, A& arena)
+      : team_(density.team),
         batching_(batching),
-        total_(posterior.rows()),
+        total_(density.rows()),
         rows_(batching.rows > 0 ? at_most(batching.rows, total_) : total_),
-        lot_count_(batching.dropout > 0 ? count_lots(posterior.model.network.hidden_units) : 0),
+        uniform_count_(batching.dropout > 0 ? count_uniforms(density.model.hidden_units) : 0),
         picks_(arena.template take<Index>(rows_ < total_ ? rows_ : 0)),
-        lots_(arena.template take<std::uint16_t>(lot_count_)) {}
+        uniforms_(arena.template take<std::uint16_t>(uniform_count_)) {}
 
   std::uint64_t rows_read = 0;
 
@@ -79,19 +79,19 @@ class Minibatches {
     if (rows_ < total_) {
       for (Index filled = 0; filled < rows_;) filled += pick(picks_ + filled, rows_ - filled);
       batch.picks = picks_;
-      batch.gain = float(double(total_) / double(rows_));
+      batch.row_weight = float(double(total_) / double(rows_));
     }
-    if (lot_count_) {
-      draw_words(team_, stream.next(), lot_count_ / 8, lots_);
-      batch.lots = lots_;
-      batch.cut = std::int32_t(batching_.dropout * lot_range + 0.5);
+    if (uniform_count_) {
+      draw_words(team_, stream.next(), uniform_count_ / 8, uniforms_);
+      batch.uniforms = uniforms_;
+      batch.threshold = std::int32_t(batching_.dropout * dropout_range + 0.5);
     }
     return batch;
   }
 
  private:
   // Rounded up for `draw_words`.
-  SALTUS_FUNCTION Index count_lots(Index units) const {
+  SALTUS_FUNCTION Index count_uniforms(Index units) const {
     return ceil_div(ceil_div(rows_, panel_rows) * units, 2) * 2 * panel_rows;
   }
 
@@ -122,12 +122,12 @@ class Minibatches {
 
   T& team_;
   const Batching& batching_;
-  Index total_, rows_, lot_count_;
+  Index total_, rows_, uniform_count_;
   Index* picks_;
-  std::uint16_t* lots_;
+  std::uint16_t* uniforms_;
   std::uint64_t key_ = 0;
   std::uint32_t chain_ = 0;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -7,33 +7,33 @@
 #include "core/records.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // Stands in for minus infinity, whose difference from itself is NaN.
 inline constexpr float lowest_log_likelihood = -3e38f;
 
 // From sums over the draws, to the three entries of `Summary::moments`. The means are float32, so
 // their squares are exact in float64, and the difference loses nothing that they held.
-SALTUS_FUNCTION void write_moments(double means, double squares, double spreads, Index draws,
+SALTUS_FUNCTION void write_moments(double means, double squares, double aleatorics, Index draws,
                                    double* out, Index stride) {
   const double count = double(draws), mean = means / count;
   out[0] = mean;
   out[stride] = at_least(squares / count - mean * mean, 0.0);
-  out[2 * stride] = spreads / count;
+  out[2 * stride] = aleatorics / count;
 }
 
 template <class T>
-struct Law {
+struct DensityAt {
   T density, cdf, log_density_slope;
 };
 
 template <class T>
-SALTUS_FORMULA Law<T> unit_law(T z, const Tails& tails) {
-  if (tails.df == 0) {
+SALTUS_FORMULA DensityAt<T> unit_density(T z, const StudentTCdf& cdf_fit) {
+  if (cdf_fit.df == 0) {
     const StandardNormal<T> normal(z);
     return {normal.density, normal.cdf, -z};
   }
-  const float df = tails.df, inverse_spare = 1 / (df - 2), *fit = tails.fit;
+  const float df = cdf_fit.df, inverse_spare = 1 / (df - 2), *fit = cdf_fit.fit;
   const T size = at_most(magnitude(z), splat<T>(1e9f)), excess = size * size * inverse_spare;
   const T x = 1.0f / (1.0f + excess), root = square_root(x);
   const T power = exponential(-0.5f * df * logarithm_of_one_plus(excess));
@@ -41,18 +41,18 @@ SALTUS_FORMULA Law<T> unit_law(T z, const Tails& tails) {
   const T tail =
       power * t *
       polynomial(1.0f - t, fit[0], fit[1], fit[2], fit[3], fit[4], fit[5], fit[6], fit[7]);
-  return {tails.peak * power * root, z < 0.0f ? tail : 1.0f - tail,
+  return {cdf_fit.peak * power * root, z < 0.0f ? tail : 1.0f - tail,
           -(df + 1) * inverse_spare * z * x};
 }
 
-// A quantile of a mixture of `unit_law`s, by Halley's method inside a shrinking bracket.
+// A quantile of a mixture of `unit_density`s, by Halley's method inside a shrinking bracket.
 //
 // `component(i, mean, sd)` reads a component, and `any(mask)` says whether a comparison holds in
-// some lane. `z` is the law's own quantile at `probability`. A lane stops moving once it
+// some lane. `z` is a component's own quantile at `probability`. A lane stops moving once it
 // has converged, so its result does not depend on its neighbours.
 template <class T, class Component, class Any>
-SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, const Tails tails,
-                                   Component component, Any any) {
+SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z,
+                                   const StudentTCdf cdf_fit, Component component, Any any) {
   // Only the lower tail has full relative accuracy, so an upper quantile is found in the mirror.
   const float mirror = probability > 0.5 ? -1.0f : 1.0f;
   const float wanted = float(at_most(probability, 1 - probability) * double(count));
@@ -89,7 +89,7 @@ SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, co
       for (Index i = first; i < at_most(first + run_length, count); ++i) {
         component(i, mean, sd);
         const T inverse = 1.0f / sd;
-        const Law<T> law = unit_law((x - mirror * mean) * inverse, tails);
+        const DensityAt<T> law = unit_density((x - mirror * mean) * inverse, cdf_fit);
         const T own_density = law.density * inverse;
         run += law.cdf;
         density += own_density;
@@ -114,5 +114,5 @@ SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, co
   return mirror * x;
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -6,7 +6,7 @@
 #include "core/integrator.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 template <class I>
 class Nuts {
@@ -183,5 +183,5 @@ class Nuts {
   float* spans_ = nullptr;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

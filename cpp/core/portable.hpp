@@ -18,8 +18,8 @@
 
 // Each build of the kernels names its own namespace, so that the linker cannot hand one
 // instruction set's copy of an inline function to another.
-#ifndef SALTUS_TARGET
-#define SALTUS_TARGET generic
+#ifndef SALTUS_ISA
+#define SALTUS_ISA generic
 #endif
 
 namespace saltus {

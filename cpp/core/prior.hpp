@@ -10,7 +10,7 @@
 #include "core/likelihood.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // Minus the log density, less its constant, and the derivative of that.
 struct Penalty {
@@ -38,28 +38,41 @@ struct StudentTPrior {
   SALTUS_FUNCTION double normaliser() const { return student_t_normaliser(df); }
 };
 
+struct FlatPrior {
+  SALTUS_FORMULA Penalty operator()(float) const { return {0, 0}; }
+  SALTUS_FUNCTION double normaliser() const { return 0; }
+};
+
 template <class Visitor>
 SALTUS_FORMULA auto with_prior(const Group& group, Visitor visit) {
   switch (group.family) {
-    case Family::laplace: return visit(LaplacePrior{});
-    case Family::student_t: return visit(StudentTPrior{float(group.df)});
-    default: return visit(NormalPrior{});
+    case PriorFamily::normal: return visit(NormalPrior{});
+    case PriorFamily::laplace: return visit(LaplacePrior{});
+    case PriorFamily::student_t: return visit(StudentTPrior{float(group.df)});
+    case PriorFamily::flat: return visit(FlatPrior{});
+    case PriorFamily::count: break;
   }
+  __builtin_unreachable();
 }
 
 // The density of the log of a scale, so with the Jacobian, and its derivative.
 SALTUS_OUT_OF_LINE Normaliser log_hyperprior(const Hyperprior& hyperprior, double scale) {
-  if (hyperprior.law == ScaleLaw::gamma_precision) {
-    const double shape = hyperprior.first, scaled = hyperprior.second / (scale * scale);
-    return {std::log(2.0) + shape * std::log(scaled) - scaled - log_gamma(shape),
-            2 * (scaled - shape)};
-  }
-  if (hyperprior.law == ScaleLaw::half_cauchy) {
-    const double ratio = scale / hyperprior.first, square = ratio * ratio;
-    return {std::log(2 / pi * ratio / (1 + square)), (1 - square) / (1 + square)};
+  switch (hyperprior.family) {
+    case HyperpriorFamily::gamma_precision: {
+      const double shape = hyperprior.first, scaled = hyperprior.second / (scale * scale);
+      return {std::log(2.0) + shape * std::log(scaled) - scaled - log_gamma(shape),
+              2 * (scaled - shape)};
+    }
+    case HyperpriorFamily::half_cauchy: {
+      const double ratio = scale / hyperprior.first, square = ratio * ratio;
+      return {std::log(2 / pi * ratio / (1 + square)), (1 - square) / (1 + square)};
+    }
+    case HyperpriorFamily::fixed:
+    case HyperpriorFamily::flat:
+    case HyperpriorFamily::count: break;
   }
   return {0, 0};
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

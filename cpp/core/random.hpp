@@ -12,7 +12,7 @@
 #include "core/team.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // `Word` is a 32-bit word, or a vector of them.
 template <class Word>
@@ -72,7 +72,7 @@ class Generator {
   // At unit rate (Marsaglia and Tsang 2000).
   SALTUS_OUT_OF_LINE double gamma(double shape) {
     if (shape == 1) return exponential();
-    const double boost = shape < 1 ? std::pow(uniform(), 1 / shape) : 1;
+    const double keep_scale = shape < 1 ? std::pow(uniform(), 1 / shape) : 1;
     const double center = (shape < 1 ? shape + 1 : shape) - 1.0 / 3;
     // Each attempt succeeds 19 times in 20. The bound only ends the loop for a NaN.
     double cube = 1;
@@ -83,7 +83,7 @@ class Generator {
       cube = root * root * root;
       if (-exponential() < x * x / 2 + center * (1 - cube + std::log(cube))) break;
     }
-    return boost * center * cube;
+    return keep_scale * center * cube;
   }
 
  private:
@@ -165,5 +165,5 @@ SALTUS_FUNCTION void draw_normals(T& team, Event event, Index count, float* norm
   });
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

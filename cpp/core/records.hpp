@@ -1,90 +1,10 @@
-// The plain records that pass between Python and the kernels. They own nothing.
-// python/saltus/model/table.py and python/saltus/backends/contract.py describe their Python side.
+// The arguments of the kernel contract's operations. They mirror python/saltus/backends/contract.py
+// and python/saltus/data/rows.py, and own nothing.
 #pragma once
 
-#include "core/portable.hpp"
+#include "core/model.hpp"
 
 namespace saltus {
-
-enum class Activation { tanh, relu, silu, gelu, sigmoid, count };
-enum class Family { normal, laplace, student_t, count };
-enum class ScaleLaw { fixed, gamma_precision, half_cauchy, count };
-enum class Observation {
-  gaussian,
-  heteroscedastic,
-  student_t,
-  bernoulli,
-  categorical,
-  poisson,
-  negative_binomial,
-  measured,
-  heavy_heteroscedastic,
-  custom,
-  count
-};
-
-// Marks an index into the scales that a model does not use.
-inline constexpr Index absent = -1;
-
-// A dense layer. Its weights, inputs by outputs, begin at `start`; any biases follow as a last row.
-struct Layer {
-  Index inputs, outputs, start;
-};
-
-struct Network {
-  const Layer* layers;
-  Index depth;
-  Index size, hidden_units;
-  Activation activation;
-  bool bias;
-};
-
-// Weights that share a prior. The scale of one weight is the product of up to three entries of
-// the scales: the group's, its input's (ARD) and its own (horseshoe).
-struct Group {
-  Index start, inputs, outputs;
-  Family family;
-  double df;
-  Index scale, input_scales, weight_scales;
-};
-
-// (shape, rate) for a Gamma on the precision, (scale, unused) for a half-Cauchy.
-struct Hyperprior {
-  ScaleLaw law;
-  double first, second;
-};
-
-// A function of the user's, which only the CPU can call, and the memory that it is handed.
-template <class... Arguments>
-struct Callback {
-  void (*function)(double* context, Arguments...);
-  double* context;
-};
-
-// Arguments: targets, outputs, the stride between a row's outputs, log likelihoods, and the number
-// of rows. It overwrites the outputs with the derivatives.
-using CustomLikelihood = Callback<const float*, float*, Index, float*, Index>;
-// Makes a `Pass` elsewhere. Arguments: weights, scales, gradient and sums.
-using Relay = Callback<const float*, const double*, float*, double*>;
-
-struct Likelihood {
-  Observation observation;
-  Index targets, outputs;
-  double df;
-  Index scales;          // first of one noise scale a target
-  const double* floors;  // [targets], added to the noise scale in quadrature
-  const double* shifts;  // [targets], added to the log of a count's mean
-  CustomLikelihood custom;
-};
-
-struct Model {
-  Network network;
-  Likelihood likelihood;
-  const Group* groups;
-  Index group_count;
-  const Hyperprior* hyperpriors;  // one a scale
-  Index scale_count;
-};
 
 // Rows travel in panels, column by column, so that neighbouring rows fill a vector or a warp.
 inline constexpr Index panel_rows = 64;
@@ -97,7 +17,7 @@ struct Strided {
   Element element;
   Index row_stride, column_stride;  // in elements
   const double* center;             // [inputs]
-  const double* inverse_spread;     // [inputs]
+  const double* inverse_sd;         // [inputs]
 };
 
 // Compressed rows. A standardised input is its entry, if it has one, less its column's offset.
@@ -117,9 +37,8 @@ struct Data {
   const float* targets;  // [panel, targets + 1, panel_rows]; the last column is the row's weight
   const float* errors;   // [panel, targets, panel_rows], known variances; or null
   Index rows;
-  const double* tallies;  // [tally, 3]: target, value, total weight of the rows that have it
-  Index tally_count;
-  Relay relay;  // if it has a function, that stands in for these rows
+  const double* target_counts;  // [distinct, 3]: target, value, total weight of its rows
+  Index distinct_targets;
 };
 
 // How each step chooses its rows and units. core/minibatch.hpp describes the shuffle.
@@ -129,20 +48,22 @@ struct Batching {
   double dropout;
 };
 
-inline constexpr std::int32_t lot_range = 1 << 16;
+inline constexpr std::int32_t dropout_range = 1 << 16;
 
 // What one pass reads.
 struct Batch {
   Index rows;
   const Index* picks = nullptr;  // [rows]; null for all rows in order
-  float gain = 1;                // on each row's weight
-  // [panel, hidden unit, panel_rows], uniform. A unit is dropped where its lot is below the cut.
-  const std::uint16_t* lots = nullptr;
-  std::int32_t cut = 0;
+  float row_weight = 1;          // a factor on each row's own
+  // [panel, hidden unit, panel_rows], for dropout, which drops those below the threshold.
+  const std::uint16_t* uniforms = nullptr;
+  std::int32_t threshold = 0;
 
   constexpr Index row(Index place) const { return picks ? picks[place] : place; }
   // What the units that stay are multiplied by, so that the next layer's sums keep their mean.
-  constexpr float boost() const { return float(lot_range) / float(lot_range - cut); }
+  constexpr float keep_scale() const {
+    return float(dropout_range) / float(dropout_range - threshold);
+  }
 };
 
 // All that a chain is. Every array has one row a chain.
@@ -156,52 +77,54 @@ struct Chains {
   float* velocity;
   double* scales;
   double* step_size;
-  const double* step_limit;  // which step size control may not pass
-  const double* steps;       // mean integrator steps in a transition
-  const double* coherence;   // time in which the velocity is forgotten; 0 keeps none
-  const float* curvature;    // [size], of the data term at unit noise; null for the unit metric
-  const float* directions;   // [rank, size], orthonormal
-  const float* stretch;      // [rank], the metric's factor along each direction
+  const double* step_limit;          // which step size control may not pass
+  const double* steps;               // mean integrator steps in a transition
+  const double* decoherence_length;  // time in which the velocity is forgotten; 0 keeps none
+  const float* curvature;   // [size], of the data term at unit noise; null for the unit metric
+  const float* directions;  // [rank, size], orthonormal
+  const float* stretch;     // [rank], the metric's factor along each direction
   Index rank;
 };
 
+enum class Move { metropolis, unadjusted, nuts, langevin, count };
+
 // Which sampler `advance` runs.
 struct Dynamics {
+  Move move;
   bool isokinetic;
-  bool adjusted;
-  Index max_tree_depth;  // NUTS if positive
+  Index max_tree_depth;
   double step_jitter, length_jitter;
   double rescale_rate;  // joint moves of a scale and its weights, for each of a chain's `steps`
-  // Of step size control: the acceptance rate; or, for each weight, the variance of a step's energy
-  // error if unadjusted, and the excess temperature with minibatches.
-  double target;
-  Batching batching;  // Langevin dynamics if it has rows
+  // What step size control aims for under each kind of move. The last two are for each weight.
+  double target_accept, energy_variance, excess_temperature;
+  Batching batching;  // of Langevin moves
   double momentum;    // the share of the velocity that a Langevin step keeps
   double peak;        // the multiple of the step size that a Langevin transition starts at
 };
 
+// By ArviZ's names.
 enum class Statistic {
-  log_density,
+  lp,
   acceptance_rate,
   step_size,
-  steps,
+  n_steps,
   diverging,
   energy,
   energy_error,
   tree_depth,
-  reached_max_tree_depth,
+  reached_max_treedepth,
   count
 };
 
 // One call's share of a run: `count` draws, `thin` transitions apart, kept from slot `first` on.
 struct Trace {
   Index capacity, first, count, thin;
-  float* weights;       // [chain, capacity, size]
-  double* scales;       // [chain, capacity, scale_count]
-  double* statistics;   // [chain, capacity, Statistic::count]
-  float* gradients;     // [chain, capacity, size], or null
-  float* power;         // [chain, size], gains each step's squared data gradient; or null
-  const double* gains;  // [count * thin], of step size control; or null
+  float* weights;            // [chain, capacity, size]
+  double* scales;            // [chain, capacity, scale_count]
+  double* statistics;        // [chain, capacity, Statistic::count]
+  float* gradients;          // [chain, capacity, size], or null
+  float* squared_gradients;  // [chain, size], gains each step's squared data gradient; or null
+  const double* gains;       // [count * thin], of step size control; or null
 };
 
 // The arguments and results of `value_and_grad`, each with one row a point.
@@ -212,14 +135,15 @@ struct Evaluation {
   double* log_density;
   float* weight_gradient;
   double* scale_gradient;
-  // Null, or those of a `Pass`. The weights' gradient is then also the pass's own.
-  double* sums;
+  // Null, or the data's share alone, as a `Pass` gives it.
+  float* data_gradient;
+  double* data_sums;
 };
 
 // A schedule for `optimize`, and the state that it carries from call to call.
-struct Ascent {
-  const float* units;   // [size], in which the rates are measured
-  const double* rates;  // [chain, steps]
+struct AdamSchedule {
+  const float* typical_sizes;  // [size], in which the rates are measured
+  const double* rates;         // [chain, steps]
   Index steps;
   Batching batching;
   float* log_sds;     // [chain, size], of a Gaussian around the weights; or null
@@ -239,7 +163,7 @@ struct Advance : Sweep {
 };
 
 struct Optimize : Sweep {
-  Ascent ascent;
+  AdamSchedule schedule;
 };
 
 // Kept draws, as prediction reads them.
@@ -251,7 +175,7 @@ struct Draws {
 };
 
 // What `forward` writes for each draw and row.
-enum class Readout { outputs, mean, spread, log_likelihood, count };
+enum class Readout { outputs, mean, aleatoric, log_likelihood, count };
 
 struct Forward {
   Draws draws;
@@ -261,10 +185,7 @@ struct Forward {
 
 constexpr Index readout_columns(const Likelihood& likelihood, Readout readout) {
   if (readout == Readout::log_likelihood) return 1;
-  if (readout == Readout::outputs || likelihood.observation == Observation::categorical) {
-    return likelihood.outputs;
-  }
-  return likelihood.targets * (likelihood.observation == Observation::bernoulli ? 2 : 1);
+  return readout == Readout::outputs ? likelihood.outputs : likelihood.columns;
 }
 
 // A backward pass from a given gradient in the outputs. A null result is not computed.
@@ -277,20 +198,20 @@ struct Pullback {
   float* deltas;            // [count, row, hidden unit], the gradient in each unit's sum
 };
 
-// Student's t at unit variance, as saltus.backends.quantiles.Tails describes it.
-struct Tails {
+// Student's t at unit variance, as the contract's Python side describes it.
+struct StudentTCdf {
   float df;  // above 2, or 0 for the normal
   float peak, fit[8];
 };
 
 // What `summarize` reduces the draws to. A null array is not computed.
 struct Summary {
-  double* moments;       // [3, rows, columns]: mean, variance of the draws' means, mean spread
+  double* moments;       // [3, rows, columns]: mean, variance of the draws' means, mean aleatoric
   double* log_prob;      // [rows]
   double* quantiles;     // [level_count, rows, targets]
   const double* levels;  // [level_count, 2]: a probability, and its quantile at unit variance
   Index level_count;
-  Tails tails;  // of the components, for quantiles
+  StudentTCdf cdf_fit;  // of the components, for quantiles
 };
 
 }  // namespace saltus

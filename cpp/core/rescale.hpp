@@ -8,17 +8,18 @@
 #include "core/gibbs.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // Tries one scale, chosen at random, for the price of one gradient. `spare` is a point to work in.
-// The posterior's total gradient is left stale.
+// The density's total gradient is left stale.
 template <class P>
-SALTUS_OUT_OF_LINE void rescale(P& posterior, typename P::Point& point, typename P::Point& spare,
+SALTUS_OUT_OF_LINE void rescale(P& density, typename P::Point& point, typename P::Point& spare,
                                 Generator random) {
   // The factor's spread is itself random, since no one spread suits both weak and strong data.
   constexpr double least_spread = 0.05, most_spread = 2;
-  const Model& model = posterior.model;
+  const Model& model = density.model;
   const Group& group = model.groups[Index(random.uniform() * double(model.group_count))];
+  if (group.scale == absent) return;
   Index index = group.scale, first = group.start, count = group.inputs * group.outputs;
   if (group.input_scales != absent && random.uniform() < 0.75) {
     const auto input = Index(random.uniform() * double(group.inputs));
@@ -27,30 +28,30 @@ SALTUS_OUT_OF_LINE void rescale(P& posterior, typename P::Point& point, typename
     count = group.outputs;
   }
   const Hyperprior& hyperprior = model.hyperpriors[index];
-  if (hyperprior.law == ScaleLaw::fixed) return;
+  if (hyperprior.family == HyperpriorFamily::fixed) return;
 
   const double spread = least_spread * std::pow(most_spread / least_spread, random.uniform());
   const float factor = float(std::exp(spread * random.normal()));
-  const double before = posterior.scales[index], after = before * factor;
+  const double before = density.scales[index], after = before * factor;
   if (!(std::fabs(std::log(after)) < max_log_scale)) return;
   const auto set = [&](double scale) {
-    posterior.team.once([&] { posterior.scales[index] = scale; });
-    posterior.refresh(group);
+    density.team.once([&] { density.scales[index] = scale; });
+    density.refresh(group);
   };
 
-  posterior.assign(spare, point);
+  density.assign(spare, point);
   float* weights = point.position + first;
-  posterior.team.each(count, [=](Index j) { weights[j] *= factor; });
+  density.team.each(count, [=](Index j) { weights[j] *= factor; });
   set(after);
-  posterior.evaluate(point);
+  density.evaluate(point);
   // The weights' prior changes only in its normaliser, which the map's Jacobian cancels.
   const double log_ratio = point.log_density - spare.log_density +
                            log_hyperprior(hyperprior, after).value -
                            log_hyperprior(hyperprior, before).value;
   if (-random.exponential() < log_ratio) return;
-  posterior.assign(point, spare);
+  density.assign(point, spare);
   set(before);
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -1,16 +1,17 @@
 // Reads single rows of the data, however they are stored.
 #pragma once
 
-#include "core/likelihood.hpp"
+#include "core/likelihoods/formula.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // Calls visit(the values, as a pointer of their own type).
 template <class Visitor>
 SALTUS_FORMULA void with_elements(const Strided& strided, Visitor visit) {
   const void* values = strided.values;
   switch (strided.element) {
+    case Element::float32: return visit(static_cast<const float*>(values));
     case Element::float64: return visit(static_cast<const double*>(values));
     case Element::int8: return visit(static_cast<const std::int8_t*>(values));
     case Element::uint8: return visit(static_cast<const std::uint8_t*>(values));
@@ -18,12 +19,13 @@ SALTUS_FORMULA void with_elements(const Strided& strided, Visitor visit) {
     case Element::uint16: return visit(static_cast<const std::uint16_t*>(values));
     case Element::int32: return visit(static_cast<const std::int32_t*>(values));
     case Element::int64: return visit(static_cast<const std::int64_t*>(values));
-    default: return visit(static_cast<const float*>(values));
+    case Element::count: break;
   }
+  __builtin_unreachable();
 }
 
-SALTUS_FORMULA float standardised(double value, double center, double inverse_spread) {
-  return float((value - center) * inverse_spread);
+SALTUS_FORMULA float standardised(double value, double center, double inverse_sd) {
+  return float((value - center) * inverse_sd);
 }
 
 // Where a row's value lies in panels of so many columns.
@@ -38,9 +40,9 @@ SALTUS_FORMULA Observed<float> observed(const Data& data, Index targets, const B
   const Index row = batch.row(at_most(place, batch.rows - 1));
   const float weight = data.targets[in_panels(targets + 1, row, targets)];
   return {data.targets[in_panels(targets + 1, row, k)],
-          place < batch.rows ? batch.gain * weight : 0.0f,
+          place < batch.rows ? batch.row_weight * weight : 0.0f,
           data.errors ? data.errors[in_panels(targets, row, k)] : 0.0f};
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

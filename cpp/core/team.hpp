@@ -10,7 +10,7 @@
 #include "core/portable.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 template <int N, class Real = double>
 struct Sums {
@@ -48,5 +48,5 @@ SALTUS_FORMULA void copy(T& team, Index count, const Value* from, Value* to) {
   team.each(count, [=](Index j) { to[j] = from[j]; });
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

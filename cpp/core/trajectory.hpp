@@ -5,15 +5,16 @@
 #include "core/integrator.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 struct Path {
   double step_size;
   Index steps;
-  double coherence;  // the time in which the velocity is forgotten; 0 keeps none of it
+  double decoherence_length;  // the time in which the velocity is forgotten; 0 keeps none of it
 
   SALTUS_FUNCTION double persistence(Index over_steps) const {
-    return coherence > 0 ? std::exp(-step_size * double(over_steps) / coherence) : 0;
+    return decoherence_length > 0 ? std::exp(-step_size * double(over_steps) / decoherence_length)
+                                  : 0;
   }
 };
 
@@ -93,5 +94,5 @@ class Trajectory {
   float* start_velocity_;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -1,4 +1,4 @@
-add_compile_options(-Wall -Wextra -Wno-psabi)
+add_compile_options(-Wall -Wextra -Werror=switch -Wno-psabi)
 
 pybind11_add_module(_cpu NO_EXTRAS ../bindings/cpu_module.cpp dispatch.cpp threads.cpp)
 target_link_libraries(_cpu PRIVATE Threads::Threads)
@@ -8,7 +8,7 @@ install(TARGETS _cpu LIBRARY DESTINATION saltus)
 # keeps the first copy that it meets, so the builds must be added from the oldest to the newest.
 function(add_kernels name)
   add_library(kernels_${name} OBJECT kernels.cpp)
-  target_compile_definitions(kernels_${name} PRIVATE SALTUS_TARGET=${name})
+  target_compile_definitions(kernels_${name} PRIVATE SALTUS_ISA=${name})
   # None of these lets the compiler reorder a sum or assume that a number is finite.
   target_compile_options(kernels_${name} PRIVATE
     -ffp-contract=fast -fno-math-errno -fno-trapping-math ${ARGN})

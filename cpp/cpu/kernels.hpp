@@ -4,13 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "core/records.hpp"
+#include "network/program.hpp"
 
 namespace saltus {
 
 // What every operation is given.
-struct Job {
-  Model model;
+struct Job : Program {
   Data data;
   Index threads;
   const std::int32_t* cancel;  // set by another thread to end the call early
@@ -19,7 +18,7 @@ struct Job {
 // How many threads are worth starting to take `draws` over all rows, in so many tasks.
 constexpr Index threads_for(const Job& job, Index draws, Index tasks) {
   constexpr double products_worth_a_thread = 1 << 22;
-  const double products = double(job.data.rows) * double(draws * job.model.network.size);
+  const double products = double(job.data.rows) * double(draws * job.model.size);
   return products < products_worth_a_thread ? 1 : (job.threads < tasks ? job.threads : tasks);
 }
 
@@ -31,7 +30,6 @@ struct Kernels {
   void (*forward)(const Job&, const Forward&);
   void (*summarize)(const Job&, const Draws&, const Summary&);
   void (*pullback)(const Job&, const Pullback&);
-  double (*multiply_add)(Index rounds);
 };
 
 // Those that this build has and this processor runs, the fastest first.

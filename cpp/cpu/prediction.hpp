@@ -12,7 +12,7 @@
 #include "cpu/threads.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // One thread's view of the draws, on its present stripe.
 class Predictor {
@@ -25,7 +25,7 @@ class Predictor {
   // many columns would then fall out of cache.
   static Index stripe_rows(const Job& job) {
     const Index columns = readout_columns(job.model.likelihood, Readout::mean);
-    return job.model.network.size < 4096 || columns > 24 ? 2 * panel_rows : 8 * panel_rows;
+    return job.model.size < 4096 || columns > 24 ? 2 * panel_rows : 8 * panel_rows;
   }
 
   Predictor(const Job& job, const Draws& draws)
@@ -33,15 +33,15 @@ class Predictor {
         job_(job),
         draws_(draws),
         likelihood_(job.model.likelihood),
-        source_(job.data, job.model.network, stripe / panel_rows, arena),
-        network_(job.model.network, source_, 1, Use::forward, arena),
+        source_(job.data, job.network.inputs(), stripe / panel_rows, arena),
+        network_(job, source_, 1, Use::forward, arena),
         noise_(arena.take<Noise>(likelihood_.targets)),
         terms_(arena.take<ScaleTerms>(likelihood_.targets)),
         normalisers_(arena.take<float>(job.data.targets ? likelihood_.targets * stripe : 0)) {
     if (!draws.center) return;
-    base_.emplace(job.model.network, source_, stripe / panel_rows, use_for(draws), arena);
+    base_.emplace(job, source_, stripe / panel_rows, use_for(draws), arena);
     base_->load_weights(draws.center, stripe);
-    deviation_ = arena.take<float>(job.model.network.size);
+    deviation_ = arena.take<float>(job.model.size);
   }
 
   HeapArena arena;
@@ -52,7 +52,7 @@ class Predictor {
   template <class Visitor, class Begin = Idle>
   SALTUS_FORMULA void each_panel(Visitor visit, Begin begin = {}) {
     const SimdTeam team(job_.cancel);
-    const Index size = job_.model.network.size;
+    const Index size = job_.model.size;
     source_.select({job_.data.rows}, first_row, rows);
     for (Index p = 0; base_ && p * panel_rows < rows; ++p) base_->forward(p, p);
     for (Index draw = 0; draw < draws_.count && !team.cancelled(); ++draw) {
@@ -80,15 +80,15 @@ class Predictor {
     });
   }
 
-  // Calls visit(draw, row, column, mean, spread).
+  // Calls visit(draw, row, column, mean, aleatoric).
   template <class Visitor>
   void each_prediction(Visitor visit) {
-    with_likelihood(likelihood_.observation, [&]<class Formula>(Formula) {
+    with_likelihood(likelihood_, [&]<class Formula>(Formula) {
       const Index targets = likelihood_.targets;
       each_output([=, noise = noise_](Index draw, Index row, Columns<Vec> outputs) SALTUS_UNROLLED {
         for (Index k = 0; k < targets; ++k) {
-          const auto report = [&](Index column, Vec mean, Vec spread)
-                                  SALTUS_UNROLLED { visit(draw, row, column, mean, spread); };
+          const auto report = [&](Index column, Vec mean, Vec aleatoric)
+                                  SALTUS_UNROLLED { visit(draw, row, column, mean, aleatoric); };
           Formula::predict(outputs, k, noise[k], report);
         }
       });
@@ -99,16 +99,17 @@ class Predictor {
   template <class Visitor>
   void each_log_likelihood(Visitor visit) {
     const Index targets = likelihood_.targets;
-    with_likelihood(likelihood_.observation, [&]<class Formula>(Formula) {
+    with_likelihood(likelihood_, [&]<class Formula>(Formula) {
       const auto score = [&](Index draw, Index row, Index vectors, Vec* outputs) SALTUS_UNROLLED {
         Vec totals[panel_vectors] = {};
         for (Index k = 0; k < targets; ++k) {
           const Noise noise = noise_[k];
-          const float gain = terms_[k].gain, *normalisers = normalisers_ + k * stripe + row;
+          const float precision = terms_[k].precision,
+                      *normalisers = normalisers_ + k * stripe + row;
           const ObservedPanel observed = source_.observed_in_place(targets, row, k);
           for (Index v = 0; v < vectors; ++v) {
             const Columns<Vec> own{outputs + v, panel_vectors};
-            totals[v] += gain * Formula::score(own, k, observed[v], noise).fit +
+            totals[v] += precision * Formula::score(own, k, observed[v], noise).fit +
                          load(normalisers + v * lanes);
           }
         }
@@ -137,18 +138,18 @@ class Predictor {
  private:
   struct ScaleTerms {
     double scale;
-    float gain;
+    float precision;
   };
 
   // What target k's log likelihood takes from its noise scale alone, for the whole stripe.
   template <class Formula>
   void normalise(Index k, double scale) {
-    terms_[k] = {scale, float(gain(likelihood_, scale))};
+    terms_[k] = {scale, float(fit_precision(likelihood_, scale))};
     const auto at = [&](double y) {
       return float(Formula::normaliser(y, scale, likelihood_.df).value);
     };
     float* out = normalisers_ + k * stripe;
-    if (!is_count(likelihood_)) return void(std::fill_n(out, stripe, at(0)));
+    if (!likelihood_.discrete) return void(std::fill_n(out, stripe, at(0)));
     for (Index row = 0; row < rows; row += lanes) {
       const Vec y = source_.observed(likelihood_.targets, row, k).y;
       for (int lane = 0; lane < lanes; ++lane) out[row + lane] = at(y[lane]);
@@ -206,9 +207,10 @@ inline void forward(const Job& job, const Forward& request) {
         predictor.each_log_likelihood(
             [&](Index draw, Index row, Vec value) { put(draw, row, 0, value); });
       } else {
-        predictor.each_prediction([&](Index draw, Index row, Index column, Vec mean, Vec spread) {
-          put(draw, row, column, readout == Readout::mean ? mean : spread);
-        });
+        predictor.each_prediction(
+            [&](Index draw, Index row, Index column, Vec mean, Vec aleatoric) {
+              put(draw, row, column, readout == Readout::mean ? mean : aleatoric);
+            });
       }
     };
   });
@@ -222,13 +224,13 @@ inline void summarize_moments(const Job& job, const Draws& draws, double* moment
     return [&, count, sums = predictor.arena.take<double>(count)] {
       std::fill_n(sums, count, 0.0);
       predictor.each_prediction(
-          [=](Index, Index row, Index column, Vec mean, Vec spread) SALTUS_UNROLLED {
+          [=](Index, Index row, Index column, Vec mean, Vec aleatoric) SALTUS_UNROLLED {
             auto* at = reinterpret_cast<Doubles*>(sums + 3 * (row * columns + column * lanes));
             unrolled<2>([&](auto half) SALTUS_UNROLLED {
               const Doubles wide = widen<half>(mean);
               at[half] += wide;
               at[2 + half] += wide * wide;
-              at[4 + half] += widen<half>(spread);
+              at[4 + half] += widen<half>(aleatoric);
             });
           });
       for (Index row = 0; row < predictor.rows; ++row) {
@@ -305,7 +307,7 @@ inline void summarize_quantiles(const Job& job, const Draws& draws, const Summar
           for (Index level = 0; level < summary.level_count; ++level) {
             const Vec quantile = mixture_quantile<Vec>(
                 draws.count, summary.levels[2 * level], summary.levels[2 * level + 1],
-                summary.tails, component, [](auto mask) { return any(mask); });
+                summary.cdf_fit, component, [](auto mask) { return any(mask); });
             predictor.scatter(quantile, row,
                               summary.quantiles + level * job.data.rows * targets + k, targets);
           }
@@ -321,5 +323,5 @@ inline void summarize(const Job& job, const Draws& draws, const Summary& summary
   if (summary.quantiles) summarize_quantiles(job, draws, summary);
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

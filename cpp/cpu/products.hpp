@@ -9,7 +9,7 @@
 #define SALTUS_UNROLLED __attribute__((always_inline))
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // A block's sums, its vectors of one operand and a scalar of the other must all fit in registers.
 inline constexpr int block_units = 6;
@@ -314,5 +314,5 @@ inline void add_gradient(Tile in, Tile deltas, Index rows, float* gradient, floa
   add_gradient_by_outer_products(in, deltas, rows, gradient, scratch);
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

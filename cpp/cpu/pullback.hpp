@@ -8,7 +8,7 @@
 #include "cpu/threads.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // One thread's share.
 class alignas(64) Puller {
@@ -18,10 +18,10 @@ class alignas(64) Puller {
   Puller(const Job& job, const Pullback& request)
       : job_(job),
         request_(request),
-        size_(job.model.network.size),
+        size_(job.model.size),
         panels_(at_most(max_tile_panels, ceil_div(job.data.rows, panel_rows))),
-        source_(job.data, job.model.network, panels_, arena_),
-        network_(job.model.network, source_, panels_, Use::backward, arena_),
+        source_(job.data, job.network.inputs(), panels_, arena_),
+        network_(job, source_, panels_, Use::backward, arena_),
         gradient_(request.gradient ? arena_.take<float>(size_ + lanes) : nullptr),
         total_(arena_.take<double>(request.gradient ? size_ : 0)) {}
 
@@ -38,7 +38,7 @@ class alignas(64) Puller {
         pull_tile(draw * job_.data.rows + row);
       }
       if (!gradient_) continue;
-      source_.unfold_offsets(gradient_);
+      network_.finish_gradient(gradient_);
       for (Index j = 0; j < size_; ++j) total_[j] += gradient_[j];
     }
     if (gradient_) std::copy_n(total_, size_, request_.gradient + draw * size_);
@@ -64,15 +64,14 @@ class alignas(64) Puller {
     for (Index p = 0; p * panel_rows < rows; ++p) write_units(p, first, request_.deltas);
   }
 
-  // Copies a panel of each hidden layer's buffer.
+  // Copies a panel of each hidden buffer.
   void write_units(Index panel, Index first, float* out) const {
-    const Network& network = job_.model.network;
     const Index rows = at_most(source_.rows() - panel * panel_rows, panel_rows);
     for (Index r = 0; out && r < rows; ++r) {
-      float* to = out + (first + panel * panel_rows + r) * network.hidden_units;
-      for (Index l = 0; l + 1 < network.depth; ++l) {
-        const float* from = network_.buffer(l, panel) + r;
-        for (Index u = 0; u < network.layers[l].outputs; ++u) *to++ = from[u * panel_rows];
+      float* to = out + (first + panel * panel_rows + r) * job_.model.hidden_units;
+      for (const TileBuffer& buffer : network_.buffers()) {
+        const float* from = buffer.panel(panel) + r;
+        for (Index u = 0; buffer.is_hidden() && u < buffer.width; ++u) *to++ = from[u * panel_rows];
       }
     }
   }
@@ -103,5 +102,5 @@ inline void pullback(const Job& job, const Pullback& request) {
   });
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

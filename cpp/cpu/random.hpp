@@ -5,7 +5,7 @@
 #include "cpu/team.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 #ifdef __x86_64__
 using WordVec = Words<Vec>::Unsigned;
@@ -60,5 +60,5 @@ inline void draw_words(SimdTeam&, Event event, Index quarter, void* words) {
 }
 #endif
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -1,30 +1,30 @@
 // The CPU's network kernel: one pass over a batch of rows, by one thread or by several.
 //
 // The rows are cut into segments by a rule that ignores the number of threads, and the segments'
-// float32 sums are added in order, in float64. So the result is the same to the bit for any crew,
+// float32 sums are added in order, in float64. So the result is the same to the bit for any number,
 // and memory does not grow with the rows.
 #pragma once
 
 #include <algorithm>
 #include <deque>
 
-#include "core/posterior.hpp"
+#include "core/conditional.hpp"
 #include "cpu/network.hpp"
 #include "cpu/threads.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // A segment must be long beside the cost of adding it in, and beside a handover between threads.
 // A round number of segments divides evenly among the usual numbers of threads.
-inline Index count_segments(const Network& network, const Data& data, Index rows) {
+inline Index count_segments(const Program& program, const Data& data, Index rows) {
   constexpr Index min_products = 1 << 19, round = 8;
-  if (data.relay.function) return 1;
-  Index min_rows = 1024, products = network.size;
+  if (program.external.function) return 1;
+  Index min_rows = 1024, products = program.model.size;
   if (const Index* starts = data.sparse.starts) {
-    const auto [inputs, units, start] = network.layers[0];
+    const Index inputs = program.network.inputs(), units = program.network.buffers[1].width;
     products -= (inputs - 1 - (starts[data.rows] - starts[0]) / data.rows) * units;
-    min_rows = at_least(min_rows, 64 * network.size / at_least(products, Index{1}));
+    min_rows = at_least(min_rows, 64 * program.model.size / at_least(products, Index{1}));
   }
   const Index rows_for_products = min_products / at_least(products, Index{1});
   const Index most = rows / at_least(min_rows, rows_for_products);
@@ -36,24 +36,26 @@ inline Index count_segments(const Network& network, const Data& data, Index rows
 
 class RowKernel {
  public:
-  // `crew` counts the calling thread and those that will `assist`.
-  RowKernel(const Model& model, const Data& data, Use use, Index crew, HeapArena& arena)
-      : model_(model),
+  // `workers` counts the calling thread and those that will `assist`.
+  RowKernel(const Program& program, const Data& data, Use use, Index workers, HeapArena& arena)
+      : program_(program),
+        model_(program.model),
         data_(data),
-        size_(model.network.size),
-        sum_count_(2 * model.likelihood.targets),
+        size_(model_.size),
+        sum_count_(2 * model_.likelihood.targets),
         tile_panels_(at_most(max_tile_panels, ceil_div(data.rows, panel_rows))),
-        total_(arena.take<double>(count_segments(model.network, data, data.rows) > 1 ? size_ : 0)) {
-    for (Index member = 0; member < crew; ++member) members_.emplace_back(*this, use, arena);
+        total_(arena.take<double>(count_segments(program, data, data.rows) > 1 ? size_ : 0)),
+        unwanted_gradient_(arena.take<float>(program.external.function ? size_ : 0)) {
+    while (!program.external.function && workers--) members_.emplace_back(*this, use, arena);
   }
 
   void operator()(const Pass& pass) {
-    if (const auto [relay, context] = data_.relay; relay) {
-      float* gradient = pass.gradient ? pass.gradient : members_[0].gradient;
-      return relay(context, pass.weights, pass.scales, gradient, pass.sums);
+    if (const auto [external, context] = program_.external; external) {
+      float* gradient = pass.gradient ? pass.gradient : unwanted_gradient_;
+      return external(context, pass.weights, pass.scales, gradient, pass.sums);
     }
     if (pass.batch.rows != pass_.batch.rows) {
-      segments_ = count_segments(model_.network, data_, pass.batch.rows);
+      segments_ = count_segments(program_, data_, pass.batch.rows);
     }
     pass_ = pass;
     first_ticket_ = released_.load(std::memory_order_relaxed);
@@ -82,8 +84,8 @@ class RowKernel {
     static constexpr Index page = 1024;
 
     Member(const RowKernel& kernel, Use use, HeapArena& arena)
-        : source(kernel.data_, kernel.model_.network, kernel.tile_panels_, arena),
-          network(kernel.model_.network, source, kernel.tile_panels_, use, arena),
+        : source(kernel.data_, kernel.program_.network.inputs(), kernel.tile_panels_, arena),
+          network(kernel.program_, source, kernel.tile_panels_, use, arena),
           gradient(arena.take<float>(kernel.size_ + lanes, page)),
           sums(arena.take<double>(kernel.sum_count_, page)) {}
 
@@ -131,14 +133,14 @@ class RowKernel {
         member.source.ask_for_panel(p + tile_panels_, model_.likelihood.targets);
         member.source.ask_for_targets(p, model_.likelihood.targets);
         float* outputs = network.forward(p, p);
-        with_likelihood(model_.likelihood.observation, [&](auto formula) {
+        with_likelihood(model_.likelihood, [&](auto formula) {
           score<decltype(formula)>(member.source, p, outputs, member.sums);
         });
         if (pass_.gradient) network.start_backward(p, member.gradient);
       }
       if (pass_.gradient) network.finish_backward(member.gradient);
     }
-    if (pass_.gradient) member.source.unfold_offsets(member.gradient);
+    if (pass_.gradient) network.finish_gradient(member.gradient);
   }
 
   template <class Formula>
@@ -146,13 +148,13 @@ class RowKernel {
                                double* sums) const {
     const Index targets = model_.likelihood.targets, vectors = vectors_in(source.rows(), panel);
     for (Index k = 0; k < targets; ++k) {
-      const Target target = pass_.targets[k];
+      const TargetNoise target = pass_.targets[k];
       Vec fit{}, scale_slope{};
       for (Index v = 0; v < vectors; ++v) {
         const auto [y, weight, known] = source.observed(targets, panel * panel_rows + v * lanes, k);
         const Score<Vec> row =
             Formula::score(Columns<Vec>{reinterpret_cast<Vec*>(outputs) + v, panel_vectors}, k,
-                           {y, weight * target.emphasis, known}, target.noise);
+                           {y, weight * target.relative_precision, known}, target.noise);
         fit += weight * row.fit;
         scale_slope += weight * row.scale_slope;
       }
@@ -179,10 +181,12 @@ class RowKernel {
     }
   }
 
+  const Program& program_;
   const Model& model_;
   const Data& data_;
   const Index size_, sum_count_, tile_panels_;
   double* total_;
+  float* unwanted_gradient_;
   std::deque<Member> members_;
   alignas(64) Pass pass_{};
   Index segments_ = 0, first_ticket_ = 0;
@@ -192,5 +196,5 @@ class RowKernel {
   alignas(64) std::atomic<Index> finished_{0};
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

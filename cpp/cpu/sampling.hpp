@@ -1,4 +1,4 @@
-// Runs an operation on chains, by handing the chains out to crews of threads.
+// Runs an operation on chains, by handing the chains out to threads.
 #pragma once
 
 #include "core/operations.hpp"
@@ -7,36 +7,36 @@
 #include "cpu/rows.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
-using CpuPosterior = Posterior<SimdTeam, RowKernel>;
+using CpuDensity = Conditional<SimdTeam, RowKernel>;
 
 // A leader that runs one chain at a time, and any threads that share its passes over the rows.
-template <class Operation>
-struct Crew {
-  Crew(const Job& job, const typename Operation::Request& request, Index size)
+template <class Task>
+struct ChainWorkers {
+  ChainWorkers(const Job& job, const typename Task::Request& request, Index size)
       : team(job.cancel),
-        kernel(job.model, job.data, use_for(request), size, arena),
-        posterior(team, kernel, job.model, job.data, arena),
-        operation(posterior, request, arena) {}
+        kernel(job, job.data, use_for(request), size, arena),
+        density(team, kernel, job.model, job.data, arena),
+        task(density, request, arena) {}
 
   HeapArena arena;
   SimdTeam team;
   RowKernel kernel;
-  CpuPosterior posterior;
-  Operation operation;
+  CpuDensity density;
+  Task task;
 };
 
 // All allocation happens before any thread starts, so none can fail while others wait for it.
-template <template <class> class Operation>
-void for_each_chain(const Job& job, const typename Operation<CpuPosterior>::Request& request) {
+template <template <class> class Task>
+void for_each_chain(const Job& job, const typename Task<CpuDensity>::Request& request) {
   const Index leaders = at_most(job.threads, request.count);
-  const Index segments = count_segments(job.model.network, job.data, job.data.rows);
-  std::deque<Crew<Operation<CpuPosterior>>> crews;
-  std::vector<std::pair<Index, Index>> posts;  // each thread's crew, and its place in it
+  const Index segments = count_segments(job, job.data, job.data.rows);
+  std::deque<ChainWorkers<Task<CpuDensity>>> groups;
+  std::vector<std::pair<Index, Index>> posts;  // each thread's group, and its place in it
   for (Index c = 0; c < leaders; ++c) {
     const Index size = at_most(ceil_div(job.threads - c, leaders), segments);
-    crews.emplace_back(job, request, size);
+    groups.emplace_back(job, request, size);
     // A leader comes before its assistants, so it exists if they do.
     for (Index member = 0; member < size; ++member) posts.emplace_back(c, member);
   }
@@ -44,14 +44,14 @@ void for_each_chain(const Job& job, const typename Operation<CpuPosterior>::Requ
 
   std::atomic<Index> next{0};
   run_on_threads(Index(posts.size()), [&](Index thread) {
-    auto& crew = crews[posts[thread].first];
-    if (const Index member = posts[thread].second) return crew.kernel.assist(member);
-    for (Index chain; !crew.team.cancelled() && (chain = next++) < request.count;) {
-      crew.operation(chain);
+    auto& group = groups[posts[thread].first];
+    if (const Index member = posts[thread].second) return group.kernel.assist(member);
+    for (Index chain; !group.team.cancelled() && (chain = next++) < request.count;) {
+      group.task(chain);
     }
-    crew.kernel.dismiss();
+    group.kernel.dismiss();
   });
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

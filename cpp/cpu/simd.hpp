@@ -12,7 +12,7 @@
 #endif
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 #if defined(__AVX512F__)
 // The masked form, because the plain one draws a false warning from GCC 12.
@@ -183,5 +183,5 @@ SALTUS_FORMULA void transpose(Vec (&square)[lanes]) {
   if constexpr (Run > 1) transpose<Run / 2>(square);
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -1,4 +1,4 @@
-// One tile's rows, from wherever the data keeps them, and the first layer's products with them.
+// One tile's rows, from wherever the data keeps them.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 #include "cpu/team.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // The vectors that hold rows in one panel of a run of `rows`.
 inline Index vectors_in(Index rows, Index panel) {
@@ -25,18 +25,15 @@ struct ObservedPanel {
 };
 
 // Panels are read in place. Strided rows are standardised and turned into panels. Sparse rows stay
-// sparse, and meet the weights one row at a time, with the units along the lanes.
+// sparse.
 class Source {
  public:
-  Source(const Data& data, const Network& network, Index panels, HeapArena& arena)
+  Source(const Data& data, Index inputs, Index panels, HeapArena& arena)
       : data_(data),
-        inputs_(network.layers[0].inputs),
-        units_(network.layers[0].outputs),
-        bias_(network.bias),
+        inputs_(inputs),
         streams_(data.features && data.rows * (inputs_ + 3) > cached_values),
         padded_inputs_(ceil_div(inputs_, lanes) * lanes),
         panel_stride_((inputs_ + 1) * panel_rows) {
-    if (is_sparse()) staging_ = arena.take<float>(units_);
     if (!data.strided.values) return;
     staging_ = arena.take<float>(lanes * padded_inputs_);
     gathered_ = arena.take<float>(panels * panel_stride_, 16 * panel_rows);
@@ -46,7 +43,8 @@ class Source {
   }
 
   bool is_sparse() const { return data_.sparse.starts; }
-  bool has_offsets() const { return data_.sparse.offsets; }
+  const float* offsets() const { return data_.sparse.offsets; }
+  Index inputs() const { return inputs_; }
   Index total_rows() const { return data_.rows; }
   Index rows() const { return rows_; }
 
@@ -60,6 +58,7 @@ class Source {
   }
 
   const float* panel(Index p) const { return features_ + p * panel_stride_; }
+  Tile tile(Index columns) const { return {features_, columns, panel_stride_}; }
 
   // Asks memory for the start of a panel that may lie beyond the tile. The processor's own
   // prefetching stops while a tile is worked on, which matters where that work is light.
@@ -85,9 +84,10 @@ class Source {
     }
   }
 
-  // Dropout's lots for one panel, [hidden unit, panel_rows], or null.
-  const std::uint16_t* lots(Index p, Index hidden_units) const {
-    return batch_.lots ? batch_.lots + (first_ + p * panel_rows) * hidden_units : nullptr;
+  // Dropout's, for one panel from a hidden unit on, [unit, panel_rows]; or null.
+  const std::uint16_t* uniforms(Index p, Index hidden_units, Index first_unit) const {
+    if (!batch_.uniforms) return nullptr;
+    return batch_.uniforms + (first_ + p * panel_rows) * hidden_units + first_unit * panel_rows;
   }
   const Batch& batch() const { return batch_; }
 
@@ -111,45 +111,12 @@ class Source {
     return {load(y), load(weight), load(known)};
   }
 
-  // The offsets of sparse columns are the same in every row, so they belong in the bias.
-  const float* fold_offsets(const float* weights, float* bias) const {
-    std::copy_n(weights + inputs_ * units_, units_, bias);
-    for (Index i = 0; i < inputs_; ++i) add(-data_.sparse.offsets[i], weights + i * units_, bias);
-    return bias;
-  }
-
-  // The counterpart, once for a whole sum of tiles' gradients.
-  void unfold_offsets(float* gradient) const {
-    for (Index i = 0; has_offsets() && i < inputs_; ++i) {
-      add(-data_.sparse.offsets[i], gradient + inputs_ * units_, gradient + i * units_);
-    }
-  }
-
-  // The first layer's sums for one panel of sparse rows.
-  void multiply_sparse(const Matrix& matrix, Index p, float* out) const {
-    for (Index r = 0; r < vectors_in(rows_, p) * lanes; ++r) {
-      for (Index u = 0; u < units_; ++u) staging_[u] = matrix.bias ? matrix.bias[u] : 0.0f;
-      each_entry(p * panel_rows + r, [&](float entry, Index column) {
-        add(entry, matrix.values + column * units_, staging_);
-      });
-      for (Index u = 0; u < units_; ++u) out[u * panel_rows + r] = staging_[u];
-    }
-  }
-
-  // Adds the first layer's gradient. `scratch` is as for `add_gradient`.
-  void add_first_gradient(Tile deltas, float* gradient, float* scratch) const {
-    if (!is_sparse()) {
-      const Tile in{features_, inputs_ + bias_, panel_stride_};
-      return add_gradient(in, deltas, rows_, gradient, scratch);
-    }
-    for (Index row = 0; row < rows_; ++row) {
-      const float* own = deltas.values + row / panel_rows * deltas.panel_stride + row % panel_rows;
-      for (Index u = 0; u < units_; ++u) staging_[u] = own[u * panel_rows];
-      each_entry(row, [&](float entry, Index column) {
-        add(entry, staging_, gradient + column * units_);
-      });
-      if (bias_) add(1, staging_, gradient + inputs_ * units_);
-    }
+  // Calls visit(entry, column) for one of the tile's sparse rows.
+  template <class Visitor>
+  SALTUS_FORMULA void each_entry(Index row, Visitor visit) const {
+    const Sparse& sparse = data_.sparse;
+    const Index* range = sparse.starts + row_at(row);
+    for (Index e = range[0]; e < range[1]; ++e) visit(sparse.entries[e], sparse.columns[e]);
   }
 
  private:
@@ -157,17 +124,6 @@ class Source {
 
   // Past the tile's end, the last row stands in.
   Index row_at(Index row) const { return batch_.row(first_ + at_most(row, rows_ - 1)); }
-
-  SALTUS_FORMULA void add(float times, const float* __restrict from, float* __restrict to) const {
-    for (Index u = 0; u < units_; ++u) to[u] += times * from[u];
-  }
-
-  template <class Visitor>
-  SALTUS_FORMULA void each_entry(Index row, Visitor visit) const {
-    const Sparse& sparse = data_.sparse;
-    const Index* range = sparse.starts + row_at(row);
-    for (Index e = range[0]; e < range[1]; ++e) visit(sparse.entries[e], sparse.columns[e]);
-  }
 
   // The last run overlaps the one before, so that no tail is left to a scalar loop.
   template <int Run, class Value>
@@ -178,7 +134,7 @@ class Source {
       float run[Run];
       for (int i = 0; i < Run; ++i) {
         run[i] = standardised(double(from[first + i]), strided.center[first + i],
-                              strided.inverse_spread[first + i]);
+                              strided.inverse_sd[first + i]);
       }
       memcpy(to + first, run, sizeof run);
     }
@@ -191,7 +147,7 @@ class Source {
     if (strided.column_stride == 1 && inputs_ >= 4) return standardise_in_runs<4>(from, to);
     for (Index i = 0; i < inputs_; ++i) {
       to[i] = standardised(double(from[i * strided.column_stride]), strided.center[i],
-                           strided.inverse_spread[i]);
+                           strided.inverse_sd[i]);
     }
   }
 
@@ -229,8 +185,8 @@ class Source {
   }
 
   const Data& data_;
-  const Index inputs_, units_;
-  const bool bias_, streams_;
+  const Index inputs_;
+  const bool streams_;
   const Index padded_inputs_, panel_stride_;
   float *staging_ = nullptr, *gathered_ = nullptr;
   const float* features_ = nullptr;
@@ -238,5 +194,5 @@ class Source {
   Index first_ = 0, rows_ = 0;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

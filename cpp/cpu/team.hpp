@@ -9,7 +9,7 @@
 #include "cpu/simd.hpp"
 
 namespace saltus {
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 class SimdTeam {
  public:
@@ -86,5 +86,5 @@ class HeapArena {
   std::vector<Block> blocks_;
 };
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

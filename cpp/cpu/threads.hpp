@@ -14,7 +14,7 @@ namespace saltus {
 // system refuses a thread, the others do its share.
 void run_on_threads(Index count, const std::function<void(Index)>& work);
 
-inline namespace SALTUS_TARGET {
+inline namespace SALTUS_ISA {
 
 // For waits that are usually far shorter than a sleep. It yields so that more threads than cores
 // still get on.
@@ -33,5 +33,5 @@ void spin_until(Condition condition) {
   }
 }
 
-}  // namespace SALTUS_TARGET
+}  // namespace SALTUS_ISA
 }  // namespace saltus

@@ -4,12 +4,11 @@
 
 #include <functional>
 
-#include "core/records.hpp"
+#include "network/program.hpp"
 
 namespace saltus::cuda {
 
-struct Job {
-  Model model;  // in host memory
+struct Job : Program {  // in host memory
   Data data;
   const std::int32_t* cancel;
   std::uintptr_t stream;
@@ -27,7 +26,7 @@ void run(const Job& job, const Pullback& request);
 // What `forward` wrote, each [draw, row, column] or null, to be reduced over the draws.
 struct Reduction {
   Index draws, rows, columns;
-  const float *means, *spreads, *log_likelihoods;
+  const float *means, *aleatorics, *log_likelihoods;
   Summary summary;
 };
 

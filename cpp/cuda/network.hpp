@@ -1,7 +1,7 @@
 // Takes one tile of rows through all layers and back, by one block, on chip where it fits.
 #pragma once
 
-#include "core/activation.hpp"
+#include "cuda/perceptron.hpp"
 #include "cuda/source.hpp"
 
 namespace saltus::cuda {
@@ -11,24 +11,26 @@ struct TileShape {
   int rows;       // a multiple of `panel_rows`
   Index columns;  // of all layers but the inputs, each with a last column of ones
   Index inputs;
-  bool own_memos, drops, gathers;
+  bool saves_slopes, drops, gathers;
 
   // The padding moves each column four banks of shared memory along.
   SALTUS_FUNCTION int column_stride() const { return rows + 4; }
-  SALTUS_FUNCTION Index floats() const { return columns * column_stride() * (own_memos ? 2 : 1); }
+  SALTUS_FUNCTION Index floats() const {
+    return columns * column_stride() * (saves_slopes ? 2 : 1);
+  }
 };
 
 // As on the CPU, a layer's buffer holds its values on the way forward and its deltas on the way
 // back.
 class TileNetwork {
  public:
-  SALTUS_FUNCTION TileNetwork(const Network& network, TileShape shape, TieredArena& arena)
+  SALTUS_FUNCTION TileNetwork(const Perceptron& network, TileShape shape, TieredArena& arena)
       : source(shape.inputs, network.bias, shape.gathers, shape.column_stride(), arena),
         network_(network),
         drops_(shape.drops),
         stride_(shape.column_stride()),
         columns_(shape.columns),
-        memo_offset_(shape.own_memos ? shape.floats() / 2 : 0),
+        saved_offset_(shape.saves_slopes ? shape.floats() / 2 : 0),
         buffer_(arena.take<float>(shape.floats())) {}
 
   Source source;
@@ -50,7 +52,7 @@ class TileNetwork {
     return {buffer_ + (columns_ - width - 1) * stride_ + row, stride_};
   }
 
-  // `first` is the tile's place in the batch, whose lots drop units if the shape says so.
+  // `first` is the tile's place in the batch, whose uniforms drop units if the shape says so.
   SALTUS_FORMULA void forward(const float* weights, Tile in, int quads, const Batch& batch = {},
                               Index first = 0) const {
     Index column = 0;
@@ -62,18 +64,18 @@ class TileNetwork {
       const Tile out = buffer(column, width);
       const bool hidden = l + 1 < network_.depth;
       const Activation activation = network_.activation;
-      const Index memo_offset = memo_offset_ / 4;
+      const Index saved_offset = saved_offset_ / 4;
       multiply({matrix, width, inputs, 1, width, bias}, in, quads, [=](int unit, int row, Rows4 x) {
         Rows4* to = out.at(unit, row);
         if (hidden) {
           with_activation(activation, [&](auto formula) {
-            Rows4 memo;
+            Rows4 saved;
             for (int r = 0; r < 4; ++r) {
               const Unit<float> result = formula.apply(x.value[r]);
               x.value[r] = result.value;
-              memo.value[r] = result.memo;
+              saved.value[r] = result.saved;
             }
-            if (memo_offset) to[memo_offset] = memo;
+            if (saved_offset) to[saved_offset] = saved;
           });
         }
         *to = x;
@@ -113,8 +115,8 @@ class TileNetwork {
       each_entry(width, 4 * quads, [&](Index, Index, Index at) {
         float& x = out.values[at];
         if (l + 1 == network_.depth) return void(x += at_center.values[at]);
-        const float memo = at_center.values[at + base.memo_offset_];
-        x = with_activation(network_.activation, [&](auto f) { return f.chain(x, memo); });
+        const float saved = at_center.values[at + base.saved_offset_];
+        x = with_activation(network_.activation, [&](auto f) { return f.chain(x, saved); });
       });
       in = at_center;
       column += width + 1;
@@ -147,15 +149,15 @@ class TileNetwork {
       sync_block();
       if (l == 0) return;
 
-      // Any activation whose memo is its slope serves for dropout.
+      // Any activation that saves its slope serves for dropout.
       const Activation activation = drops_ ? Activation::silu : network_.activation;
-      const Index memo_offset = memo_offset_ / 4;
+      const Index saved_offset = saved_offset_ / 4;
       const Matrix transposed{weights + layer.start, inputs, width, width, 1, nullptr};
       multiply(transposed, deltas, quads, [=](int unit, int row, Rows4 x) {
         Rows4* to = in.at(unit, row);
-        const Rows4 memo = to[memo_offset];
+        const Rows4 saved = to[saved_offset];
         with_activation(activation, [&](auto formula) {
-          for (int r = 0; r < 4; ++r) x.value[r] = formula.chain(x.value[r], memo.value[r]);
+          for (int r = 0; r < 4; ++r) x.value[r] = formula.chain(x.value[r], saved.value[r]);
         });
         *to = x;
       });
@@ -180,18 +182,19 @@ class TileNetwork {
   SALTUS_OUT_OF_LINE void drop(Tile layer, Index first_unit, int rows, const Batch& batch,
                                Index first) const {
     each_entry(layer.columns, rows, [&](Index unit, Index row, Index at) {
-      const auto lot = batch.lots[in_panels(network_.hidden_units, first + row, first_unit + unit)];
-      const float factor = lot < batch.cut ? 0.0f : batch.boost();
-      float& memo = layer.values[at + memo_offset_];
-      memo = with_activation(network_.activation, [&](auto f) { return f.chain(factor, memo); });
+      const auto uniform =
+          batch.uniforms[in_panels(network_.hidden_units, first + row, first_unit + unit)];
+      const float factor = uniform < batch.threshold ? 0.0f : batch.keep_scale();
+      float& saved = layer.values[at + saved_offset_];
+      saved = with_activation(network_.activation, [&](auto f) { return f.chain(factor, saved); });
       layer.values[at] *= factor;
     });
   }
 
-  Network network_;
+  Perceptron network_;
   bool drops_;
   int stride_;
-  Index columns_, memo_offset_;
+  Index columns_, saved_offset_;
   float* buffer_;
 };
 

@@ -11,9 +11,10 @@ namespace saltus::cuda {
 // The longest tile that leaves half of the shared memory free, for a chain or for a second block.
 // If even the shortest does not fit, the arena puts it in device memory.
 inline TileShape plan_tile(const Job& job, Index rows, Use use, const Limits& limits) {
-  const Network& network = job.model.network;
+  std::vector<Layer> layers;
+  const Perceptron network = as_perceptron(job, layers);
   TileShape shape{4 * panel_rows,           0,
-                  network.layers[0].inputs, needs_own_memos(network.activation, use),
+                  network.layers[0].inputs, saves_slopes(network.activation, use),
                   use == Use::dropout,      !job.data.features};
   for (Index l = 0; l < network.depth; ++l) shape.columns += network.layers[l].outputs + 1;
   // Kernels count a tile's work in 32 bits.
@@ -30,11 +31,13 @@ inline TileShape plan_tile(const Job& job, Index rows, Use use, const Limits& li
 }
 
 // The model, with its tables in device memory.
-inline Model upload_model(const Job& job) {
-  Model model = job.model;
+inline DeviceModel upload_model(const Job& job) {
+  std::vector<Layer> layers;
+  DeviceModel model{job.model, as_perceptron(job, layers)};
   const auto each_table = [&](auto visit) {
     visit(model.network.layers, model.network.depth);
     visit(model.groups, model.group_count);
+    visit(model.downstream, model.downstream_count);
     visit(model.hyperpriors, model.scale_count);
     visit(model.likelihood.floors, model.likelihood.targets);
     visit(model.likelihood.shifts, model.likelihood.targets);
@@ -55,11 +58,11 @@ inline Model upload_model(const Job& job) {
   return model;
 }
 
-// A kernel whose blocks take tiles of rows, each on its own. A body adds `tasks()`, and a `Station`
-// that takes a block's memory.
+// A kernel whose blocks take tiles of rows, each on its own. A body adds `tasks()`, and a
+// `Workspace` that takes a block's memory.
 template <class Request>
 struct TileBody {
-  Model model;
+  DeviceModel model;
   Data data;
   Request request;
   TileShape tile;
@@ -79,7 +82,7 @@ void launch_tiles(const Job& job, const Request& request, Use use) {
   const TileShape tile = plan_tile(job, job.data.rows, use, limits);
   Body body{{upload_model(job), job.data, request, tile, limits.shared_bytes}};
   TieredArena counter(nullptr, limits.shared_bytes, nullptr);
-  [[maybe_unused]] const typename Body::Station measured(body, counter);
+  [[maybe_unused]] const typename Body::Workspace measured(body, counter);
 
   body.block_bytes = counter.global_bytes;
   const Index resident = resident_blocks<Body>(limits, counter.shared_bytes);

@@ -1,4 +1,5 @@
 // The operations on kept draws: a grid over draws and tiles of rows, then a reduction over draws.
+#include "core/likelihood.hpp"
 #include "core/mixture.hpp"
 #include "cuda/plan.hpp"
 
@@ -11,14 +12,14 @@ struct ForwardBody : TileBody<Forward> {
   }
 
   // The tangent's buffers are empty unless the draws have a center.
-  struct Station {
-    SALTUS_FUNCTION Station(const ForwardBody& body, TieredArena& arena)
+  struct Workspace {
+    SALTUS_FUNCTION Workspace(const ForwardBody& body, TieredArena& arena)
         : base(body.model.network, body.tile, arena),
           tangent(body.model.network,
                   {body.tile.rows, body.request.draws.center ? body.tile.columns : 0, 0, false,
                    false, false},
                   arena),
-          deviation(arena.take<float>(body.request.draws.center ? body.model.network.size : 0)) {}
+          deviation(arena.take<float>(body.request.draws.center ? body.model.size : 0)) {}
 
     TileNetwork base, tangent;
     float* deviation;
@@ -26,21 +27,21 @@ struct ForwardBody : TileBody<Forward> {
 
   SALTUS_FUNCTION void operator()(char* shared) const {
     TieredArena arena = block_arena(shared);
-    const Station station(*this, arena);
+    const Workspace workspace(*this, arena);
     const float* center = request.draws.center;
-    const TileNetwork& network = center ? station.tangent : station.base;
-    const Index tiles = ceil_div(data.rows, tile.rows), size = model.network.size;
+    const TileNetwork& network = center ? workspace.tangent : workspace.base;
+    const Index tiles = ceil_div(data.rows, tile.rows), size = model.size;
     for (Index task = block_index(); task < tasks(); task += block_count()) {
       const Index draw = task / tiles, first = task % tiles * tile.rows;
       const int rows = int(at_most(data.rows - first, Index(tile.rows))), quads = (rows + 3) / 4;
       const float* weights = request.draws.weights + draw * size;
       for (Index j = thread_index(); center && j < size; j += block_threads) {
-        station.deviation[j] = weights[j] - center[j];
+        workspace.deviation[j] = weights[j] - center[j];
       }
-      const Tile features = station.base.source.select(data, {data.rows}, first, quads);
-      station.base.forward(center ? center : weights, features, quads);
+      const Tile features = workspace.base.source.select(data, {data.rows}, first, quads);
+      workspace.base.forward(center ? center : weights, features, quads);
       if (center)
-        network.forward_linearised(station.base, center, station.deviation, features, quads);
+        network.forward_linearised(workspace.base, center, workspace.deviation, features, quads);
       for (int row = thread_index(); row < rows; row += block_threads) {
         read_out(network.outputs(row), draw, first + row);
       }
@@ -61,14 +62,15 @@ struct ForwardBody : TileBody<Forward> {
     for (Index k = 0; k < likelihood.targets; ++k) {
       const double scale = request.draws.noise[draw * likelihood.targets + k];
       const Noise noise = Noise::of(likelihood, k, scale);
-      with_likelihood(likelihood.observation, [&](auto formula) {
+      with_likelihood(likelihood, [&](auto formula) {
         if (readout == Readout::log_likelihood) {
           const Observed<float> own = observed(data, likelihood.targets, {data.rows}, row, k);
-          log_likelihood += gain(likelihood, scale) * formula.score(outputs, k, own, noise).fit +
-                            formula.normaliser(own.y, scale, likelihood.df).value;
+          log_likelihood +=
+              fit_precision(likelihood, scale) * formula.score(outputs, k, own, noise).fit +
+              formula.normaliser(own.y, scale, likelihood.df).value;
         } else {
-          formula.predict(outputs, k, noise, [&](Index column, float mean, float spread) {
-            values[column] = readout == Readout::mean ? mean : spread;
+          formula.predict(outputs, k, noise, [&](Index column, float mean, float aleatoric) {
+            values[column] = readout == Readout::mean ? mean : aleatoric;
           });
         }
       });
@@ -90,14 +92,14 @@ struct ReduceBody : Reduction {
   }
 
   SALTUS_FORMULA void moments(Index at, Index entries) const {
-    double total = 0, squares = 0, spread = 0;
+    double total = 0, squares = 0, aleatoric = 0;
     for (Index draw = 0; draw < draws; ++draw) {
       const double mean = means[draw * entries + at];
       total += mean;
       squares += mean * mean;
-      spread += spreads[draw * entries + at];
+      aleatoric += aleatorics[draw * entries + at];
     }
-    write_moments(total, squares, spread, draws, summary.moments + at, entries);
+    write_moments(total, squares, aleatoric, draws, summary.moments + at, entries);
   }
 
   SALTUS_FORMULA void log_prob(Index row) const {
@@ -114,11 +116,11 @@ struct ReduceBody : Reduction {
   SALTUS_FORMULA void quantile(Index at, Index entries, Index level) const {
     const auto component = [&](Index draw, float& mean, float& sd) {
       mean = means[draw * entries + at];
-      sd = sqrtf(spreads[draw * entries + at]);
+      sd = sqrtf(aleatorics[draw * entries + at]);
     };
     summary.quantiles[level * entries + at] =
         mixture_quantile<float>(draws, summary.levels[2 * level], summary.levels[2 * level + 1],
-                                summary.tails, component, [](bool active) { return active; });
+                                summary.cdf_fit, component, [](bool active) { return active; });
   }
 };
 

@@ -1,59 +1,60 @@
-// The GPU's network kernel: one pass over a batch of rows, by a crew of blocks.
+// The GPU's network kernel: one pass over a batch of rows, by a group of blocks.
 //
 // Each block sums its own run of panels. The runs' sums are then added in order, in float64, so a
 // result is the same to the bit from one run to the next.
 #pragma once
 
-#include "core/posterior.hpp"
+#include "core/conditional.hpp"
 #include "cuda/network.hpp"
 
 namespace saltus::cuda {
 
 class RowKernel {
  public:
-  // `own` is this block's arena. `common` is the crew's, in device memory.
-  SALTUS_FUNCTION RowKernel(const Model& model, const Data& data, TileShape shape, Crew& crew,
-                            GpuTeam& team, const std::int32_t* cancel, TieredArena& own,
-                            TieredArena& common)
+  // `own` is this block's arena. `common` is the block_group's, in device memory.
+  SALTUS_FUNCTION RowKernel(const DeviceModel& model, const Data& data, TileShape shape,
+                            BlockGroup& block_group, GpuTeam& team, const std::int32_t* cancel,
+                            TieredArena& own, TieredArena& common)
       : network(model.network, shape, own),
         likelihood_(model.likelihood),
         data_(data),
-        crew_(crew),
+        block_group_(block_group),
         team_(team),
         cancel_(cancel),
-        size_(model.network.size),
+        size_(model.size),
         tile_rows_(shape.rows),
         slots_(2 * model.likelihood.targets + 1),
         warp_sums_(own.take<double>(block_warps * slots_)),
-        own_gradient_(own.take<float>(crew.size > 1 ? size_ : 0)),
-        posted_sums_(common.take<double>(crew.size > 1 ? 2 * crew.size * slots_ : 0)),
-        posted_gradients_(common.take<float>(crew.size > 1 ? 2 * crew.size * size_ : 0)) {}
+        own_gradient_(own.take<float>(block_group.size > 1 ? size_ : 0)),
+        posted_sums_(common.take<double>(block_group.size > 1 ? 2 * block_group.size * slots_ : 0)),
+        posted_gradients_(
+            common.take<float>(block_group.size > 1 ? 2 * block_group.size * size_ : 0)) {}
 
   const TileNetwork network;
 
   SALTUS_OUT_OF_LINE void operator()(const Pass& pass) {
     float* gradient = pass.gradient;
     double* sums = pass.sums;
-    const bool alone = crew_.size == 1;
+    const bool alone = block_group_.size == 1;
     sweep({network, likelihood_, data_, pass.batch, pass.weights, pass.targets,
            alone || !gradient ? gradient : own_gradient_, warp_sums_, cancel_, size_, slots_,
-           tile_rows_, crew_.size, crew_.rank});
+           tile_rows_, block_group_.size, block_group_.rank});
     const Index size = size_, slots = slots_;
     const double* parts = warp_sums_;
     int part_count = block_warps;
     if (!alone) {
       // Two sets of posts take turns, so one barrier a pass is enough.
       turn_ ^= 1;
-      part_count = crew_.size;
+      part_count = block_group_.size;
       double* posted_sums = posted_sums_ + turn_ * part_count * slots;
       float* posted = posted_gradients_ + turn_ * part_count * size;
       for (Index s = thread_index(); s < slots; s += block_threads) {
-        posted_sums[crew_.rank * slots + s] = add_up(warp_sums_ + s, block_warps, slots);
+        posted_sums[block_group_.rank * slots + s] = add_up(warp_sums_ + s, block_warps, slots);
       }
       for (Index j = thread_index(); gradient && j < size; j += block_threads) {
-        posted[crew_.rank * size + j] = own_gradient_[j];
+        posted[block_group_.rank * size + j] = own_gradient_[j];
       }
-      crew_.sync();
+      block_group_.sync();
       parts = posted_sums;
       if (gradient) {
         team_.each(size,
@@ -71,7 +72,7 @@ class RowKernel {
     Data data;
     Batch batch;
     const float* weights;
-    const Target* targets;
+    const TargetNoise* targets;
     float* gradient;
     double* warp_sums;
     const std::int32_t* cancel;
@@ -91,7 +92,7 @@ class RowKernel {
   static SALTUS_OUT_OF_LINE void sweep(const Share& argument) {
     const Share share = argument;
     const Index slots = share.slots;
-    // The last slot carries the cancel flag, so that the whole crew acts on one reading of it.
+    // The last slot carries the cancel flag, so that the whole group acts on one reading of it.
     for (Index s = thread_index(); s < block_warps * slots; s += block_threads) {
       const volatile std::int32_t* cancel = share.cancel;
       share.warp_sums[s] = s == slots - 1 ? *cancel : 0;
@@ -119,14 +120,15 @@ class RowKernel {
     const Index targets = share.likelihood.targets;
     double* sums = share.warp_sums + thread_index() / warp_size * share.slots;
     for (Index k = 0; k < targets; ++k) {
-      const Target target = share.targets[k];
+      const TargetNoise target = share.targets[k];
       float fit = 0, scale_slope = 0;
       for (int row = thread_index(); row < rows; row += block_threads) {
         const Observed<float> seen = observed(share.data, targets, share.batch, first + row, k);
         const float weight = seen.weight;
-        const Score<float> own = with_likelihood(share.likelihood.observation, [&](auto formula) {
+        const Score<float> own = with_likelihood(share.likelihood, [&](auto formula) {
           return formula.score(share.network.outputs(row), k,
-                               {seen.y, weight * target.emphasis, seen.known}, target.noise);
+                               {seen.y, weight * target.relative_precision, seen.known},
+                               target.noise);
         });
         fit += weight * own.fit;
         scale_slope += weight * own.scale_slope;
@@ -143,7 +145,7 @@ class RowKernel {
 
   const Likelihood& likelihood_;
   const Data& data_;
-  Crew& crew_;
+  BlockGroup& block_group_;
   GpuTeam& team_;
   const std::int32_t* cancel_;
   Index size_;

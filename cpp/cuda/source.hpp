@@ -45,7 +45,7 @@ class Source {
       } else {
         with_elements(strided, [&](auto* values) {
           const auto value = values[row_at(r) * strided.row_stride + i * strided.column_stride];
-          to = standardised(double(value), strided.center[i], strided.inverse_spread[i]);
+          to = standardised(double(value), strided.center[i], strided.inverse_sd[i]);
         });
       }
     }

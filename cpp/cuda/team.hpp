@@ -1,9 +1,9 @@
 // The GPU's team and its arena.
 //
-// A chain belongs to a crew of one or more blocks, which share its passes over the rows. If the
+// A chain belongs to a group of one or more blocks, which share its passes over the rows. If the
 // network is small, each block is a team by itself, and keeps its own copy of the chain on chip:
-// the copies take the same steps, and meet once a gradient. If it is large, the crew is one team,
-// and the chain lives in device memory.
+// the copies take the same steps, and meet once a gradient. If it is large, the block_group is one
+// team, and the chain lives in device memory.
 #pragma once
 
 #include "core/math.hpp"
@@ -45,10 +45,10 @@ SALTUS_FORMULA T sum_over_lanes(T value, int width = warp_size) {
   return value;
 }
 
-class Crew {
+class BlockGroup {
  public:
   // `arrivals` starts at zero.
-  SALTUS_FUNCTION Crew(int size, int rank, unsigned* arrivals)
+  SALTUS_FUNCTION BlockGroup(int size, int rank, unsigned* arrivals)
       : size(size), rank(rank), arrivals_(arrivals) {}
 
   const int size, rank;
@@ -69,13 +69,13 @@ class Crew {
 class GpuTeam {
  public:
   // `arena` is the team's own, so all its blocks get the same arrays.
-  SALTUS_FUNCTION GpuTeam(Crew& crew, bool whole_crew, TieredArena& arena)
-      : crew_(crew),
-        blocks_(whole_crew ? crew.size : 1),
-        block_(whole_crew ? crew.rank : 0),
+  SALTUS_FUNCTION GpuTeam(BlockGroup& block_group, bool all_blocks, TieredArena& arena)
+      : block_group_(block_group),
+        blocks_(all_blocks ? block_group.size : 1),
+        block_(all_blocks ? block_group.rank : 0),
         partials_(arena.take<double>(2 * max_sums * blocks_ * block_warps)) {}
 
-  // Set by each pass over the rows, to the same value throughout the crew.
+  // Set by each pass over the rows, to the same value throughout the group.
   bool stop = false;
 
   template <class Visitor>
@@ -116,7 +116,7 @@ class GpuTeam {
 
   SALTUS_FORMULA int member() const { return block_ * block_threads + thread_index(); }
   SALTUS_FORMULA int members() const { return blocks_ * block_threads; }
-  SALTUS_FORMULA void sync() { blocks_ == 1 ? sync_block() : crew_.sync(); }
+  SALTUS_FORMULA void sync() { blocks_ == 1 ? sync_block() : block_group_.sync(); }
 
   // Every warp adds up all warps' sums in the same order. Two buffers take turns, so that a fast
   // warp's next reduction cannot overwrite what a slow one still reads.
@@ -139,7 +139,7 @@ class GpuTeam {
     return sums;
   }
 
-  Crew& crew_;
+  BlockGroup& block_group_;
   int blocks_, block_, turn_ = 0;
   double* partials_;
 };

@@ -4,22 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from saltus import likelihoods, priors
-from saltus.backends import available_backends
+from saltus.api.density import sample_density
+from saltus.api.model import Model
+from saltus.api.posterior import Posterior
+from saltus.api.sample import approximate, resume, sample, sample_prior
+from saltus.api.target import Target
+from saltus.approximations.methods import MAP, MLE, VI, Dropout, Ensemble, Evidence, Laplace
+from saltus.backends.backend import available_backends
 from saltus.bridges.networks import from_sklearn, from_torch
-from saltus.inference.approximate import approximate
-from saltus.inference.approximations import MAP, MLE, VI, Dropout, Ensemble, Evidence, Laplace
-from saltus.inference.density import sample_density
-from saltus.inference.prior_draws import sample_prior
-from saltus.inference.sample import resume, sample
-from saltus.inference.samplers import HMC, MAMS, MCLMC, NUTS, SGHMC, SGLD
-from saltus.inference.target import Target
+from saltus.data.arrays import DataWarning
 from saltus.loading import load
-from saltus.model.arrays import DataWarning
-from saltus.model.model import Model
+from saltus.mcmc.minibatch import SGHMC, SGLD
+from saltus.mcmc.samplers import HMC, MAMS, MCLMC, NUTS
 from saltus.model.network import MLP
 from saltus.posterior.diagnosis import Diagnosis, SamplingWarning
 from saltus.posterior.loo import Loo, compare
-from saltus.posterior.posterior import Posterior
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive, Predictive
 
 if TYPE_CHECKING:
@@ -27,50 +26,16 @@ if TYPE_CHECKING:
     from saltus.estimators.classifier import BNNClassifier
     from saltus.estimators.regressor import BNNRegressor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
-    "HMC",
-    "MAMS",
-    "MAP",
-    "MCLMC",
-    "MLE",
-    "MLP",
-    "NUTS",
-    "SGHMC",
-    "SGLD",
-    "VI",
-    "BNNClassifier",
-    "BNNRegressor",
-    "ClassPredictive",
-    "DataWarning",
-    "Diagnosis",
-    "Dropout",
-    "Ensemble",
-    "Evidence",
-    "Laplace",
-    "Loo",
-    "Model",
-    "NumericPredictive",
-    "Posterior",
-    "Predictive",
-    "SamplingWarning",
-    "Target",
-    "approximate",
-    "available_backends",
-    "compare",
-    "from_sklearn",
-    "from_torch",
-    "likelihoods",
-    "load",
-    "plots",
-    "priors",
-    "resume",
-    "sample",
-    "sample_density",
-    "sample_prior",
-    "scores",
-]
+    "HMC", "MAMS", "MAP", "MCLMC", "MLE", "MLP", "NUTS", "SGHMC", "SGLD", "VI", "BNNClassifier",
+    "BNNRegressor", "ClassPredictive", "DataWarning", "Diagnosis", "Dropout", "Ensemble",
+    "Evidence", "Laplace", "Loo", "Model", "NumericPredictive", "Posterior", "Predictive",
+    "SamplingWarning", "Target", "approximate", "available_backends", "compare", "from_sklearn",
+    "from_torch", "likelihoods", "load", "plots", "priors", "resume", "sample", "sample_density",
+    "sample_prior", "scores",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

@@ -1,10 +1,9 @@
 import numpy as np
 
 from saltus.backends import contract
-from saltus.model.table import Table
+from saltus.lowering.program import Program
 
 def instruction_sets() -> list[str]: ...
-def multiply_add(instruction_set: str, rounds: int, /) -> float: ...
 def Engine(
-    table: Table, instruction_set: str, threads: int, cancel: np.ndarray, /
+    program: Program, instruction_set: str, threads: int, cancel: np.ndarray, /
 ) -> contract.Engine: ...

@@ -1,19 +1,21 @@
 """``sl.load``."""
 
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from saltus import backends
-from saltus.inference import directory
-from saltus.posterior import saving
-from saltus.posterior.posterior import Posterior
-from saltus.storage import container
+from saltus.api.posterior import Posterior
+from saltus.io import schema
+from saltus.io.container import FilePath
+from saltus.io.directory import Directory
+from saltus.mcmc.run import fit_of
+from saltus.tabular import encoder_from_records
 
 
-def load(path: container.FilePath, *, backend: str = "auto", threads: int | None = None) -> Any:
+def load(path: FilePath, *, backend: str = "auto", threads: int | None = None) -> Any:
     """The posterior or estimator that was saved there, on whatever backend it was fitted.
 
     A run's directory gives the draws up to its last checkpoint.
@@ -21,38 +23,33 @@ def load(path: container.FilePath, *, backend: str = "auto", threads: int | None
     Raises:
         ValueError: If the file is damaged, or comes from a newer format.
     """
-    chosen = backends.choose(backend, threads)
+    chosen = backends.choose_local(backend, threads)
 
     if Path(path).is_dir():
-        run = directory.Directory.read(path)
-        return Posterior(run.record(run.checkpoint, run.setup, chosen))
+        run = Directory.read(path)
+        fit = replace(fit_of(run.state, run, run.lowered, chosen), stored_summary=run.summary)
+        return Posterior(fit, encoder_from_records(run.encoder), run.state, run.path)
 
     def build(tree: dict[str, Any]) -> Any:
-        posterior = Posterior(saving.from_tree(tree, chosen))
+        state, verdict = schema.from_records((tree["state"], tree["diagnosis"]))
+        fit, encoder = schema.fit_from_tree(tree, chosen), encoder_from_records(tree["encoder"])
+        posterior = Posterior(fit, encoder, state, None, verdict)
         _try_out(posterior)
         if "estimator" not in tree:
             return posterior
-        from saltus.estimators.saving import from_tree
+        from saltus.estimators import classifier, regressor, saving
 
-        return from_tree(tree["estimator"], posterior)
+        kinds = {kind._task: kind for kind in (regressor.BNNRegressor, classifier.BNNClassifier)}
+        return saving.from_records(tree["estimator"], kinds)._adopt(posterior)
 
-    return container.read(path, _records(), build)
+    return schema.read(path, build)
 
 
 def _try_out(posterior: Posterior) -> None:
     """One prediction from one draw, so that parts that do not fit together fail at once."""
-    setup = posterior._problem
-    row = setup.inputs.center if setup.encoder is None else [np.nan] * len(setup.encoder.names)
+    lowered, encoder = posterior._fit.lowered, posterior._encoder
+    row = lowered.inputs.center if encoder is None else [np.nan] * len(encoder.names)
     predictive = posterior.predict(np.array([row]), draws=1)
-    if (
-        predictive.mean if posterior.classes is None else predictive.label
-    ).size != setup.targets.count:
+    result = predictive.mean if posterior.classes is None else predictive.label
+    if result.size != lowered.targets.count:
         raise ValueError("the targets do not fit the network")
-
-
-def _records() -> Iterator[type]:
-    """A posterior alone needs neither pandas nor scikit-learn, which take a second to import."""
-    yield from (*saving.RECORDS, *directory.RECORDS)
-    from saltus.estimators.saving import RECORDS
-
-    yield from RECORDS

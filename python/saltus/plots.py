@@ -7,10 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
 
-from saltus import scores
-from saltus.inference.prior_draws import draw_prior
-from saltus.model import arguments
-from saltus.posterior.posterior import Posterior
+from saltus import arguments, scores
+from saltus.api.posterior import Posterior
+from saltus.lowering.prior import draw_prior
 from saltus.posterior.predictive import ClassPredictive
 
 _BLUE, _GREY, _INK = "#2a6fb0", "#a9b1bc", "#1d2430"
@@ -75,14 +74,8 @@ def bands(
         raise ValueError("bands needs a model of one numeric target.")
     ax = _axes(ax)
     for level, alpha in ((0.9, 0.18), (0.5, 0.3)):
-        ax.fill_between(
-            grid,
-            *predictive.interval(level),
-            color=_BLUE,
-            alpha=alpha,
-            lw=0,
-            label=f"{level:.0%} interval",
-        )
+        label = f"{level:.0%} interval"
+        ax.fill_between(grid, *predictive.interval(level), fc=_BLUE, alpha=alpha, label=label)
     ax.plot(grid, predictive.mean, color=_BLUE, label="mean")
     if y is not None:
         ax.scatter(
@@ -111,13 +104,8 @@ def uncertainty_map(
     values = values[:_MOST_POINTS]
     if labels and y is not None:
         for label in predictive.classes:
-            ax.scatter(
-                *values[np.ravel(y)[:_MOST_POINTS] == label].T,
-                s=14,
-                lw=0.3,
-                ec="white",
-                label=f" {_text(label)}",
-            )
+            points = values[np.ravel(y)[:_MOST_POINTS] == label].T
+            ax.scatter(*points, s=14, lw=0.3, ec="white", label=f" {_text(label)}")
         ax.legend(loc="upper right")
     else:
         ax.scatter(*values.T, s=9, color=_BLUE, lw=0)
@@ -132,12 +120,8 @@ def draw_calibration(curve: scores.Calibration, ax: Any = None) -> Axes:
     ax.plot([low, 1], [low, 1], color=_GREY, ls="--")
     errors = 2 * np.sqrt(claimed * (1 - claimed) / rows)
     ax.errorbar(claimed, observed, errors, fmt="o", color=_BLUE, ecolor=_GREY, ms=5)
-    ax.set(
-        xlabel="claimed probability",
-        ylabel="how often it held",
-        xlim=(low, 1.02),
-        ylim=(low - 0.02, 1.02),
-    )
+    ax.set(xlabel="claimed probability", ylabel="how often it held")
+    ax.set(xlim=(low, 1.02), ylim=(low - 0.02, 1.02))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1, decimals=0))
     return ax
@@ -153,15 +137,8 @@ def draw_residuals(groups: np.ndarray, ax: Any = None) -> Axes:
     ax, (mean, low, median, high, lower, upper) = _axes(ax), groups.T
     ax.axhline(0, color=_GREY, lw=1)
     ax.fill_between(mean, lower, upper, color=_BLUE, alpha=0.2, label="predicted 90% interval")
-    ax.errorbar(
-        mean,
-        median,
-        [median - low, high - median],
-        fmt="o",
-        color=_INK,
-        ms=4,
-        label="median and middle 90% of residuals",
-    )
+    label = "median and middle 90% of residuals"
+    ax.errorbar(mean, median, [median - low, high - median], fmt="o", c=_INK, ms=4, label=label)
     ax.set(xlabel="prediction", ylabel="observed less predicted")
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, fontsize="small")
     return ax
@@ -177,15 +154,8 @@ def confusion(fit: Any, X: Any, y: ArrayLike, *, ax: Any = None) -> Axes:
     ax.imshow(shares, cmap="Blues", vmin=0, vmax=1)
     for row, column in np.argwhere(counts) if len(names) <= 16 else ():
         share = shares[row, column]
-        ax.text(
-            column,
-            row,
-            f"{share:.0%}",
-            ha="center",
-            va="center",
-            size="small",
-            color="white" if share > 0.6 else _INK,
-        )
+        ink = "white" if share > 0.6 else _INK
+        ax.text(column, row, f"{share:.0%}", ha="center", va="center", size="small", color=ink)
     slant = {"rotation": 40, "ha": "right"} if sum(map(len, names)) > 40 else {}
     ax.set_xticks(range(len(names)), names, **slant)
     ax.set_yticks(range(len(names)), names)
@@ -212,9 +182,11 @@ def traces(fit: Any, X: Any = None, *, ax: Any = None) -> np.ndarray:
     """Each chain's log density and learned scales, and its predictions at three rows of ``X``."""
     posterior = _posterior(fit)
     series = {"log density": posterior.stats["lp"]} if "lp" in posterior.stats else {}
+    layout = posterior._fit.lowered.layout
     for name, values in posterior.scales.items():
-        if values.ndim == 2 and name[0] != "b" and np.ptp(values) > 0:
-            series[name if name[0] != "w" else f"{name} scale"] = values
+        role = layout.weights.get(name, layout.scales[name]).role
+        if values.ndim == 2 and role != "bias" and np.ptp(values) > 0:
+            series[name if role == "noise" else f"{name} scale"] = values
     if X is not None:
         predictions = posterior.predict_draws(X[:3])
         predictions = predictions.reshape(*predictions.shape[:3], -1)[..., -1]
@@ -231,13 +203,13 @@ def traces(fit: Any, X: Any = None, *, ax: Any = None) -> np.ndarray:
 
 def prior_and_posterior(fit: Any, *, ax: Any = None) -> np.ndarray:
     """Each layer's weights, in standardised units, before and after the data."""
-    record = _posterior(fit)._record
-    table, blocks = record.problem.table, record.problem.layout.weights
-    count = int(np.clip(2**21 // table.size, 20, 2000))
-    before = draw_prior(table, count, np.random.default_rng(0))[0]
-    after = record.weights.reshape(-1, table.size)
+    fit = _posterior(fit)._fit
+    program, blocks = fit.lowered.program, fit.lowered.layout.weights
+    count = int(np.clip(2**21 // program.size, 20, 2000))
+    before = draw_prior(program, count, np.random.default_rng(0))[0]
+    after = fit.weights.reshape(-1, program.size)
     after = after[:: len(after) // count + 1]
-    names = [name for name in blocks if name[0] == "w"]
+    names = [name for name, block in blocks.items() if block.role == "weight"]
     axes = np.ravel(_axes(ax, 1, len(names), size=(0.8 + 2.7 * len(names), 3)))
     for each, name in zip(axes, names, strict=True):
         samples = [part[:, blocks[name].span].ravel() for part in (before, after)]

@@ -12,12 +12,5 @@ from saltus.model.priors import (
 )
 
 __all__ = [
-    "ARD",
-    "Cauchy",
-    "GammaPrecision",
-    "HalfCauchy",
-    "Horseshoe",
-    "Laplace",
-    "Normal",
-    "StudentT",
-]
+    "ARD", "Cauchy", "GammaPrecision", "HalfCauchy", "Horseshoe", "Laplace", "Normal", "StudentT",
+]  # fmt: skip

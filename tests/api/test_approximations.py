@@ -8,7 +8,7 @@ from sklearn.linear_model import BayesianRidge, Lasso, LinearRegression, Ridge
 
 import saltus as sl
 from saltus import likelihoods, priors
-from saltus.inference.samplers import Sampler
+from saltus.mcmc.state import Sampler
 from tests.cases import LIKELIHOODS, PRIORS, SMALL, Linear, sample, sine, targets_for
 
 DEFAULT = sl.Model(sl.MLP())

@@ -158,7 +158,7 @@ def test_a_bad_description_is_named(build, message):
     ],
 )
 def test_a_run_too_large_for_memory_is_refused_before_it_starts(arguments, monkeypatch):
-    monkeypatch.setattr("saltus.inference.run.guess", None)
+    monkeypatch.setattr("saltus.api.fitting.guess", None)
     with pytest.raises(MemoryError, match=r"GiB|limit"):
         sl.sample(**{"model": SMALL, "X": WIDE, "y": Y} | arguments)
 

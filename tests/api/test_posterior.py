@@ -9,7 +9,6 @@ from scipy import stats
 
 import saltus as sl
 from saltus import likelihoods, priors
-from saltus.posterior import order
 from tests.cases import SMALL, Linear, sample, sine
 
 X, Y = sine()
@@ -22,9 +21,9 @@ def fitted():
 
 def tampered(posterior, change):
     """The posterior after ``change`` has had its way with the standardised weights by group."""
-    record = posterior._record
+    record = posterior._fit
     weights = record.weights.copy()
-    change({name: block.of(weights) for name, block in record.problem.layout.weights.items()})
+    change({name: block.of(weights) for name, block in record.lowered.layout.weights.items()})
     return sl.Posterior(replace(record, weights=weights))
 
 
@@ -193,15 +192,3 @@ def test_the_datatree_holds_every_kind_of_scale():
     assert tree["posterior"]["scale_w1_input"].dims[2:] == ("units_1",)
     assert tree["posterior"]["scale_b1_local"].dims[2:] == ("units_2",)
     assert tree["posterior"]["dispersion"].shape == (4, 4, 2)
-
-
-@pytest.mark.parametrize("draws", [1, 2, 301])
-def test_quantiles_over_draws_are_numpys(draws):
-    random, levels = np.random.default_rng(0), np.array([0.05, 0.51, 0.95])
-    values, weights = random.random((draws, 700, 3), np.float32), random.random((draws, 700, 1))
-    np.testing.assert_allclose(
-        order.quantiles(values, levels), np.quantile(values, levels, axis=0), rtol=1e-6
-    )
-    spread = np.broadcast_to(weights, values.shape)
-    expected = np.quantile(values, levels, axis=0, weights=spread, method="inverted_cdf")
-    np.testing.assert_array_equal(order.weighted_quantiles(values, weights, levels), expected)

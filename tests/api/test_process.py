@@ -67,16 +67,18 @@ def test_refits_leave_memory_threads_and_files_flat():
 @pytest.mark.parametrize("name", ["cpu", "numba"])
 def test_working_memory_does_not_grow_with_the_rows(name):
     small, large = script(f"""
-        from saltus.backends import choose
+        from saltus.backends.backend import choose_local
         from saltus.backends.contract import Chains, Dynamics, Trace
-        from saltus.model.problem import prepare
+        from saltus.lowering.binding import bind
+        from saltus.data.observations import Observations
         for rows in (100, 100_000, 3_000_000):
             X = random.standard_normal((rows, 2))
-            problem = prepare(sl.Model(sl.MLP((64, 64))), X, X[:, 0], None)
-            table, data = problem.table, problem.data
+            problem = bind(sl.Model(sl.MLP((64, 64))), X, Observations(X[:, 0]))
+            table, data = problem.program, problem.data
             chains = Chains.at(np.zeros((1, table.size)), table.typical_scales()[None], 0)
-            arguments = data, chains, Dynamics(), Trace.empty(chains, 1), 0, 1, 1
-            peak = peak_megabytes(lambda: choose({name!r}, 2).engine(table).advance(*arguments))
+            arguments = data, chains, Dynamics(), Trace.empty(chains, 1), slice(0, 1)
+            backend = choose_local({name!r}, 2)
+            peak = peak_megabytes(lambda: backend.engine(table).advance(*arguments))
             print(peak if rows > 100 else "")
     """)
     assert float(large) < float(small) + 2

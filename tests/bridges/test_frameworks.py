@@ -40,7 +40,7 @@ def test_jax_functions_work_under_jit_vmap_and_grad():
     values, gradients = jax.jit(jax.vmap(jax.vmap(jax.value_and_grad(log_density(TARGET)))))(THETA)
     np.testing.assert_allclose(values, TARGET.value_and_grad(THETA)[0], rtol=1e-6)
     np.testing.assert_array_equal(gradients, TARGET.value_and_grad(THETA)[1])
-    x, own = TARGET._problem.data.inputs(), forward(TARGET)
+    x, own = TARGET._bound.data.inputs(), forward(TARGET)
     for transform in (
         jax.vmap,
         lambda f: jax.vmap(jax.grad(lambda theta: jax.numpy.sin(f(theta)).sum())),
@@ -86,7 +86,7 @@ def test_torch_operations_have_autograd():
     torch = pytest.importorskip("torch")
     from saltus.bridges.torch import forward, log_density
 
-    theta, x = torch.tensor(THETA, requires_grad=True), torch.tensor(TARGET._problem.data.inputs())
+    theta, x = torch.tensor(THETA, requires_grad=True), torch.tensor(TARGET._bound.data.inputs())
     (gradient,) = torch.autograd.grad(2 * log_density(TARGET)(theta).sum(), theta)
     np.testing.assert_array_equal(gradient, 2 * TARGET.value_and_grad(THETA)[1])
     own, plain = (

@@ -29,7 +29,7 @@ def test_functions_are_draws_with_the_right_gradients(backend, likelihood, hidde
     posterior = sl.sample_prior(
         model,
         X,
-        y * (30 if model.likelihood.takes == "numbers" else 1),
+        y * (30 if model.likelihood.location_scale else 1),
         draws=6,
         backend=backend.name,
     )

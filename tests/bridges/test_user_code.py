@@ -11,7 +11,7 @@ from scipy import stats
 
 import saltus as sl
 from saltus import likelihoods, priors
-from saltus.backends import instruction_sets
+from saltus.backends.backend import instruction_sets
 from tests.cases import SMALL, sample, sine
 
 pytestmark = pytest.mark.skipif(not instruction_sets(), reason="needs the cpu backend")

@@ -1,18 +1,23 @@
 """Chains and rows on a cluster of two processes."""
 
 import os
+import pickle
 import signal
 import threading
 
 import numpy as np
 import pytest
+from sklearn.base import clone
+from typer.testing import CliRunner
 
 import saltus as sl
 from saltus import likelihoods
-from saltus.inference import runner
-from saltus.inference.directory import Directory
+from saltus.cli.main import app
+from saltus.io.directory import Directory
+from saltus.mcmc import run
 from tests.bridges.test_user_code import GAUSSIAN
 from tests.cases import SMALL, Linear, sample, sine
+from tests.estimators.tables import houses
 from tests.storage.test_directories import assert_same_run
 
 distributed = pytest.importorskip("distributed")
@@ -53,7 +58,7 @@ def test_chains_on_workers_give_the_local_draws(client, model, sampler):
 
 @pytest.mark.parametrize("victims", [1, 2])
 def test_the_draws_are_the_same_when_workers_are_killed(client, victims, monkeypatch, tmp_path):
-    monkeypatch.setattr(runner, "_CALL_PRODUCTS", 3e7)
+    monkeypatch.setattr(run, "_CALL_PRODUCTS", 3e7)
     client.wait_for_workers(2)
     doomed, put = list(client.run(os.getpid).values())[:victims], Directory.put
 
@@ -67,6 +72,30 @@ def test_the_draws_are_the_same_when_workers_are_killed(client, victims, monkeyp
     posterior = sample(SMALL, *sine(3000), client=client, directory=tmp_path, **options)
     assert len(before - set(client.nthreads())) == victims
     assert_same_run(posterior, sample(SMALL, *sine(3000), **options))
+
+
+@pytest.mark.parametrize("method", ["auto", "vi"])
+def test_an_estimator_on_workers_gives_the_local_fit(client, method, monkeypatch):
+    tasks, submit = [], client.submit
+    monkeypatch.setattr(client, "submit", lambda *a, **k: tasks.append(a[2]) or submit(*a, **k))
+    local = sl.BNNRegressor(effort=0.02, method=method)
+    spread = clone(clone(local).set_params(client=client)).fit(*sine(600))
+    assert "optimize" in tasks
+    np.testing.assert_array_equal(spread.posterior_.theta, local.fit(*sine(600)).posterior_.theta)
+    assert pickle.loads(pickle.dumps(spread)).client is None
+
+
+def test_the_command_takes_a_scheduler(client, tmp_path):
+    houses()[0].to_csv(tmp_path / "houses.csv", index=False)
+    words = ["fit", tmp_path / "houses.csv", "--target", "area", "--effort", 0.02, "--out"]
+    before = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    for rest in (
+        [tmp_path / "here"],
+        [tmp_path / "there", "--scheduler", client.scheduler.address],
+    ):
+        assert CliRunner().invoke(app, list(map(str, words + rest))).exit_code == 0
+    assert client.run(lambda dask_worker: dask_worker.state.executed_count) != before
+    assert_same_run(*(sl.load(tmp_path / name).posterior_ for name in ("here", "there")))
 
 
 def test_the_rows_are_sent_once(client, monkeypatch):

@@ -2,26 +2,27 @@
 
 import numpy as np
 
-from saltus.backends.contract import Ascent, Chains, Draws, Evaluation, Readout, Trace
-from saltus.model.problem import prepare
+from saltus.backends.contract import AdamSchedule, Chains, Draws, Evaluation, Readout, Trace
+from saltus.data.observations import Observations
+from saltus.lowering.binding import bind
 
 
 class Rig:
     """Some chains on a problem."""
 
-    def __init__(self, backend, model, X, y, chains=1, seed=0, sample_weight=None, **options):
-        self.problem = prepare(model, X, y, sample_weight, **options)
-        self.table, self.data = self.problem.table, self.problem.data
-        self.engine = backend.engine(self.table)
-        weights = np.random.default_rng(seed).standard_normal((chains, self.table.size)) / 2
-        self.chains = Chains.at(weights, np.tile(self.table.typical_scales(), (chains, 1)), seed)
+    def __init__(self, backend, model, X, y, chains=1, seed=0, sample_weight=None, by_rows=False):
+        self.bound = bind(model, X, Observations(y, sample_weight), by_rows)
+        self.program, self.data = self.bound.program, self.bound.data
+        self.engine = backend.engine(self.program)
+        weights = np.random.default_rng(seed).standard_normal((chains, self.program.size)) / 2
+        self.chains = Chains.at(weights, np.tile(self.program.typical_scales(), (chains, 1)), seed)
 
-    def tune(self, step_size, steps, coherence=0.0):
+    def tune(self, step_size, steps, decoherence_length=0.0):
         self.chains.step_size[:], self.chains.steps[:] = step_size, steps
-        self.chains.coherence[:] = coherence
+        self.chains.decoherence_length[:] = decoherence_length
         return self
 
-    def bend_metric(self, rank, curvature=2.0):
+    def stretch_metric(self, rank, curvature=2.0):
         """Gives every chain one arbitrary metric that follows the scales."""
         random, (count, size) = np.random.default_rng(1), self.chains.weights.shape
         directions = np.linalg.qr(random.standard_normal((size, rank)))[0].T
@@ -31,8 +32,8 @@ class Rig:
         return self
 
     def advance(self, dynamics, draws=1, thin=1, **extras):
-        trace = Trace.empty(self.chains, draws)._replace(**extras)
-        self.engine.advance(self.data, self.chains, dynamics, trace, 0, draws, thin)
+        trace = Trace.empty(self.chains, draws, thin)._replace(**extras)
+        self.engine.advance(self.data, self.chains, dynamics, trace, slice(0, draws))
         return trace
 
     def evaluate(self, weights=None, scales=None):
@@ -42,21 +43,21 @@ class Rig:
         self.engine.value_and_grad(self.data, evaluation)
         return evaluation
 
-    def ascent(self, rates, batching, log_sds=None):
+    def schedule(self, rates, batching, log_sds=None):
         count, size = self.chains.weights.shape
         moments = np.zeros((count, 2 if log_sds is None else 4, size), np.float32)
         rates = np.tile(rates, (count, 1))
-        return Ascent(
+        return AdamSchedule(
             np.ones(size, np.float32), rates, batching, log_sds, moments, np.empty_like(rates)
         )
 
-    def climb(self, *arguments):
-        ascent = self.ascent(*arguments)
-        self.engine.optimize(self.data, self.chains, ascent)
-        return ascent
+    def optimize(self, *arguments):
+        schedule = self.schedule(*arguments)
+        self.engine.optimize(self.data, self.chains, schedule)
+        return schedule
 
     def outputs(self):
-        draws = Draws(self.chains.weights, self.table.noise_scales(self.chains.scales))
-        out = np.empty((len(draws.weights), self.data.rows, self.table.widths[-1]), np.float32)
+        draws = Draws(self.chains.weights, self.program.noise_scales(self.chains.scales))
+        out = np.empty((len(draws.weights), self.data.rows, self.program.outputs), np.float32)
         self.engine.forward(self.data, draws, Readout.OUTPUTS, out)
         return out

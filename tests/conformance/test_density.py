@@ -20,7 +20,7 @@ def compare(backend, model, rows, inputs, columns, seed=0):
     y, outputs = targets_for(model.likelihood, rows, columns, random)
     weights = random.integers(1, 9, rows) / 4
     target = model.bind(X, y, sample_weight=weights, backend=backend.name)
-    floor = target._problem.table.floors
+    floor = target._bound.targets.floors
     truth = reference.Reference(model, X, y, weights, outputs, floor)
     assert target.size == truth.size == len(target.names)
 
@@ -110,7 +110,7 @@ def test_energy_differences_at_a_million_rows(backend, likelihood):
     sums = reference.layer_sums(network, truth.split(theta), X)[-1]
     y = reference.simulate(model.likelihood, sums, np.exp(theta[-1]), random).astype(np.float32)
     target = model.bind(X, y, backend=backend.name)
-    truth.y, truth.floor = y.astype(np.float64), target._problem.table.floors
+    truth.y, truth.floor = y.astype(np.float64), target._bound.targets.floors
 
     # Several posterior sds apart.
     thetas = (theta + 3e-3 * random.standard_normal((4, truth.size))).astype(np.float32)

@@ -6,26 +6,26 @@ from scipy import stats
 
 import saltus as sl
 from saltus import likelihoods, priors
-from saltus.backends import Backend
-from saltus.backends.contract import Dynamics
-from tests.cases import EXACT_SAMPLERS, LIKELIHOODS, PRIORS, Linear, sine, targets_for
+from saltus.backends.backend import Backend
+from saltus.backends.contract import Dynamics, Move
+from tests.cases import EXACT_SAMPLERS, LIKELIHOODS, PAIRS, PRIORS, Linear, sine, targets_for
 from tests.conformance.harness import Rig
 
 FIXED = sl.Model(sl.MLP((6, 5)), priors.Normal(1.0), likelihoods.Gaussian(0.5))
 KINDS = {
     "hmc": Dynamics(step_jitter=0.2, length_jitter=0.5),
     "mams": Dynamics(isokinetic=True, step_jitter=0.2, length_jitter=0.5),
-    "nuts": Dynamics(max_tree_depth=4),
-    "mclmc": Dynamics(isokinetic=True, adjusted=False, target=1e-3),
+    "nuts": Dynamics(Move.NUTS, max_tree_depth=4),
+    "mclmc": Dynamics(Move.UNADJUSTED, isokinetic=True, energy_variance=1e-3),
 }
 
 
 def moving(backend, isokinetic, rank):
     """A chain without friction or accept step, which makes ``advance`` the bare integrator."""
-    rig = Rig(backend, FIXED, *sine(40)).bend_metric(rank, curvature=20)
-    velocity = np.random.default_rng(2).standard_normal(rig.table.size)
+    rig = Rig(backend, FIXED, *sine(40)).stretch_metric(rank, curvature=20)
+    velocity = np.random.default_rng(2).standard_normal(rig.program.size)
     rig.chains.velocity[:] = velocity / np.sqrt(np.mean(velocity**2))
-    return rig, Dynamics(isokinetic=isokinetic, adjusted=False)
+    return rig, Dynamics(Move.UNADJUSTED, isokinetic=isokinetic)
 
 
 @pytest.mark.parametrize("rank", [0, 6])
@@ -46,7 +46,7 @@ def test_the_integrator_is_reversible(backend, isokinetic, rank):
 def test_the_energy_error_is_of_second_order(backend, isokinetic, rank):
     errors = []
     for steps in (8, 16, 32):
-        rig = Rig(backend, FIXED, *sine(40), chains=8).bend_metric(rank, curvature=20)
+        rig = Rig(backend, FIXED, *sine(40), chains=8).stretch_metric(rank, curvature=20)
         trace = rig.tune(0.8 / steps, steps).advance(Dynamics(isokinetic=isokinetic))
         errors.append(np.abs(trace.statistic("energy_error")))
     assert np.median(errors[0] / errors[1]) == pytest.approx(4, rel=0.15)
@@ -55,10 +55,10 @@ def test_the_energy_error_is_of_second_order(backend, isokinetic, rank):
 
 def test_a_leapfrog_step_matches_its_definition(backend):
     rig = Rig(backend, FIXED, *sine(40)).tune(0.01, 1, np.inf)
-    velocity = rig.chains.velocity[:] = np.linspace(-1, 1, rig.table.size, dtype=np.float32)
+    velocity = rig.chains.velocity[:] = np.linspace(-1, 1, rig.program.size, dtype=np.float32)
     halfway = velocity + 0.005 * rig.evaluate().weight_gradient
     position = rig.chains.weights + 0.01 * halfway
-    rig.advance(Dynamics(adjusted=False))
+    rig.advance(Dynamics(Move.UNADJUSTED))
     np.testing.assert_allclose(rig.chains.weights, position, atol=1e-6)
     expected = halfway + 0.005 * rig.evaluate(position).weight_gradient
     np.testing.assert_allclose(rig.chains.velocity, expected, atol=1e-5)
@@ -86,7 +86,7 @@ def mixed(backend, prior, likelihood, columns=2, chains=2):
     y, _ = targets_for(LIKELIHOODS[likelihood], 30, columns, random)
     model = sl.Model(sl.MLP((4,)), PRIORS[prior], LIKELIHOODS[likelihood])
     rig = Rig(backend, model, random.standard_normal((30, 3)), y, chains)
-    return rig.bend_metric(5, curvature=10).tune(0.1, 6, coherence=2)
+    return rig.stretch_metric(5, curvature=10).tune(0.1, 6, decoherence_length=2)
 
 
 @pytest.mark.parametrize("columns", [1, 2])
@@ -94,7 +94,7 @@ def mixed(backend, prior, likelihood, columns=2, chains=2):
 @pytest.mark.parametrize("kind", KINDS)
 def test_nothing_is_stale_after_a_sweep(backend, kind, likelihood, columns):
     rig = mixed(backend, "ard", likelihood, columns, chains=1)
-    trace = rig.advance(KINDS[kind], 8, gradients=np.empty((1, 8, rig.table.size), np.float32))
+    trace = rig.advance(KINDS[kind], 8, gradients=np.empty((1, 8, rig.program.size), np.float32))
     fresh = rig.evaluate(trace.weights[0], trace.scales[0])
     np.testing.assert_allclose(trace.statistic("lp")[0], fresh.log_density, rtol=1e-12)
     np.testing.assert_array_equal(trace.gradients[0], fresh.weight_gradient)
@@ -110,7 +110,7 @@ def test_how_a_run_is_cut_into_calls_changes_nothing(backend, kind):
         np.testing.assert_array_equal(joined, getattr(whole, field))
 
 
-@pytest.mark.parametrize(("prior", "likelihood"), list(zip(PRIORS, LIKELIHOODS, strict=True)))
+@pytest.mark.parametrize(("prior", "likelihood"), PAIRS)
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_backend_takes_the_same_path_as_the_twin(backend, kind, prior, likelihood):
     if backend.name == "numba":
@@ -119,8 +119,10 @@ def test_every_backend_takes_the_same_path_as_the_twin(backend, kind, prior, lik
     for each in (backend, Backend("numba", 1)):
         rig = mixed(each, prior, likelihood)
         power = np.zeros_like(rig.chains.weights)
-        traces.append(rig.advance(KINDS[kind], 1, 2, power=power, gains=np.full((1, 2), 0.1)))
-    for field in ("weights", "scales", "statistics", "power"):
+        traces.append(
+            rig.advance(KINDS[kind], 1, 2, squared_gradients=power, gains=np.full((1, 2), 0.1))
+        )
+    for field in ("weights", "scales", "statistics", "squared_gradients"):
         ours, twins = (getattr(trace, field) for trace in traces)
         np.testing.assert_allclose(ours, twins, rtol=5e-3, atol=2e-3, err_msg=field)
 
@@ -153,12 +155,12 @@ def test_fresh_velocities_are_independent_standard_normals(backend):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_divergent_trajectory_is_undone_and_reported(backend, kind):
-    rig = Rig(backend, FIXED, *sine(40)).tune(1e12, 10, coherence=1)
+    rig = Rig(backend, FIXED, *sine(40)).tune(1e12, 10, decoherence_length=1)
     start = rig.chains.weights.copy()
     trace = rig.advance(KINDS[kind], 3)
     assert trace.statistic("diverging").all()
     np.testing.assert_array_equal(rig.chains.weights, start)
-    trace = rig.tune(1e-3, 10, coherence=1).advance(KINDS[kind], 3)
+    trace = rig.tune(1e-3, 10, decoherence_length=1).advance(KINDS[kind], 3)
     assert not trace.statistic("diverging").any()
     assert np.any(rig.chains.weights != start)
 
@@ -167,7 +169,7 @@ def test_a_divergent_trajectory_is_undone_and_reported(backend, kind):
 def test_a_rejection_reverses_a_persistent_velocity(backend, isokinetic):
     rig, dynamics = moving(backend, isokinetic, rank=0)
     velocity = rig.chains.velocity.copy()
-    rig.tune(1e3, 2, np.inf).advance(dynamics._replace(adjusted=True))
+    rig.tune(1e3, 2, np.inf).advance(dynamics._replace(move=Move.METROPOLIS))
     np.testing.assert_allclose(rig.chains.velocity, -velocity, atol=1e-6)
 
 
@@ -181,14 +183,18 @@ def test_nuts_has_no_spikes_in_its_step_count(backend):
     rig = standard_normal_target(backend, 200)
     rig.chains.weights *= 2
     for step_size in np.linspace(0.08, 0.45, 38):
-        steps = rig.tune(step_size, 1).advance(Dynamics(max_tree_depth=10), 12).statistic("n_steps")
+        steps = (
+            rig.tune(step_size, 1)
+            .advance(Dynamics(Move.NUTS, max_tree_depth=10), 12)
+            .statistic("n_steps")
+        )
         assert steps.max() * step_size < 2.2 * np.pi, step_size
 
 
 def test_nuts_reports_its_depth_limit(backend):
     rig = standard_normal_target(backend, 20)
-    trace = rig.tune(1e-3, 1).advance(Dynamics(max_tree_depth=3), 5)
+    trace = rig.tune(1e-3, 1).advance(Dynamics(Move.NUTS, max_tree_depth=3), 5)
     assert trace.statistic("reached_max_treedepth").all()
     assert np.all(trace.statistic("n_steps") == 7)
-    trace = rig.tune(0.5, 1).advance(Dynamics(max_tree_depth=8), 5)
+    trace = rig.tune(0.5, 1).advance(Dynamics(Move.NUTS, max_tree_depth=8), 5)
     assert not trace.statistic("reached_max_treedepth").any()

@@ -6,8 +6,8 @@ from scipy import sparse
 
 import saltus as sl
 from saltus import likelihoods, priors
-from saltus.backends import Backend
-from saltus.backends.contract import Batching, Dynamics
+from saltus.backends.backend import Backend
+from saltus.backends.contract import Batching, Dynamics, Move
 from tests.cases import Linear, sample, sine
 from tests.conformance.harness import Rig
 
@@ -20,7 +20,7 @@ def rows_read(backend, rows, batching, steps, chains=1):
     rig = Rig(backend, model, np.zeros(rows), np.arange(rows), chains, by_rows=True)
     rig.chains.weights[:] = 0
     objective = np.concatenate(
-        [rig.climb(np.zeros(part), batching).objective for part in steps], axis=1
+        [rig.optimize(np.zeros(part), batching).objective for part in steps], axis=1
     )
     constant = -(rows + 1) * np.log(2 * np.pi) / 2
     return np.round(np.sqrt(np.abs(2 * (constant - objective) / rows))).astype(int)
@@ -51,10 +51,10 @@ def test_an_epoch_of_estimates_adds_up_to_the_whole(backend, store):
     rig = Rig(
         backend, sl.Model(sl.MLP((5,))), store(X), y, 1, 0, np.arange(210) % 4 + 1, by_rows=True
     )
-    parts = rig.climb(np.zeros(3), Batching(70)).objective
+    parts = rig.optimize(np.zeros(3), Batching(70)).objective
     assert np.ptp(parts) > 1
     assert parts.mean() == pytest.approx(
-        rig.climb(np.zeros(1), Batching()).objective[0, 0], rel=1e-5
+        rig.optimize(np.zeros(1), Batching()).objective[0, 0], rel=1e-5
     )
 
 
@@ -67,9 +67,9 @@ def test_optimize_follows_the_twin(backend, activation, batch, dropout, variatio
     for each in (backend, TWIN):
         rig = Rig(each, model, *sine(700), chains=2, by_rows=True)
         log_sds = np.full_like(rig.chains.weights, -3) if variational else None
-        ascent = rig.climb(np.full(3, 1e-4), Batching(batch, dropout=dropout), log_sds)
+        schedule = rig.optimize(np.full(3, 1e-4), Batching(batch, dropout=dropout), log_sds)
         results.append(
-            [ascent.objective, ascent.moments[:, ::2], rig.chains.weights, rig.chains.events]
+            [schedule.objective, schedule.moments[:, ::2], rig.chains.weights, rig.chains.events]
         )
     for mine, twin in zip(*results, strict=True):
         assert np.linalg.norm(mine - twin) <= 1e-3 * np.linalg.norm(twin)
@@ -82,7 +82,7 @@ def test_dropout_drops_each_row_at_its_rate_and_keeps_the_mean(backend):
     )
     rig = Rig(backend, model, np.ones(500), np.zeros(500), by_rows=True)
     rig.chains.weights[:] = 1
-    objective = rig.climb(np.zeros(40), Batching(dropout=0.2)).objective[0]
+    objective = rig.optimize(np.zeros(40), Batching(dropout=0.2)).objective[0]
     kept = -2 * (objective + 1 + 502 * np.log(2 * np.pi) / 2) * 0.8**2
     assert kept.mean() == pytest.approx(400, abs=4 * np.sqrt(80 / 40))
     assert 0.6 < kept.std() / np.sqrt(80) < 1.4
@@ -92,22 +92,22 @@ def test_the_divergence_from_the_prior_is_summed_over_weights(backend):
     model = sl.Model(sl.MLP(()), priors.Normal(1.0), likelihoods.Gaussian(1.0), standardize=False)
     rig = Rig(backend, model, np.eye(25), np.zeros(25), sample_weight=np.zeros(25))
     rig.chains.weights[:] = 1
-    ascent = rig.climb(np.zeros(2), Batching(), np.zeros((1, 26), np.float32))
-    assert ascent.objective.mean() == pytest.approx(-13, abs=1e-4)
+    schedule = rig.optimize(np.zeros(2), Batching(), np.zeros((1, 26), np.float32))
+    assert schedule.objective.mean() == pytest.approx(-13, abs=1e-4)
 
 
 def test_adam_finds_the_mode(backend):
     linear = Linear()
     rig = Rig(backend, linear.model, linear.X, linear.y, chains=2)
-    rig.climb(np.geomspace(0.1, 1e-4, 1500), Batching())
+    rig.optimize(np.geomspace(0.1, 1e-4, 1500), Batching())
     np.testing.assert_allclose(rig.chains.weights, [linear.mean] * 2, atol=2e-3)
 
 
 @pytest.mark.parametrize(("momentum", "peak"), [(0.0, 1.0), (0.9, 2.0)])
 def test_langevin_dynamics_follow_the_twin(backend, momentum, peak):
     dynamics = Dynamics(
-        adjusted=False,
-        target=0.1,
+        Move.LANGEVIN,
+        excess_temperature=0.1,
         batching=Batching(50),
         momentum=momentum,
         peak=peak,
@@ -118,9 +118,9 @@ def test_langevin_dynamics_follow_the_twin(backend, momentum, peak):
         rig = Rig(each, sl.Model(sl.MLP((9,)), priors.ARD()), *sine(203), chains=2, by_rows=True)
         power = np.zeros_like(rig.chains.weights)
         trace = (
-            rig.bend_metric(0, 200)
+            rig.stretch_metric(0, 200)
             .tune(0.02, 7)
-            .advance(dynamics, 3, power=power, gains=np.ones((3, 1)))
+            .advance(dynamics, 3, squared_gradients=power, gains=np.ones((3, 1)))
         )
         results.append(
             [trace.weights, trace.scales, power, trace.statistic("step_size"), rig.chains.rows_read]

@@ -19,7 +19,7 @@ FAULTS = {
         "1.0",
     ),
     "a wrong Gamma shape": ("gibbs.hpp", "shape + count / 2", "shape + count"),
-    "a stale gradient after Gibbs": ("gibbs.hpp", "posterior.combine(point);", ""),
+    "a stale gradient after Gibbs": ("gibbs.hpp", "density.combine(point);", ""),
     "no hyperprior in the joint move": (
         "rescale.hpp",
         "log_hyperprior(hyperprior, after)",
@@ -31,11 +31,11 @@ import sys
 from pathlib import Path
 from tests.cuda.emulated import use_cpu_build
 use_cpu_build(Path(sys.argv[1]))
-from saltus.backends import choose
+from saltus.backends.backend import choose_local
 from tests.cases import LIKELIHOODS, PRIORS
 from tests.conformance import calibration, geweke
 case = PRIORS["normal-gamma"], LIKELIHOODS["gaussian-gamma"]
-print(geweke.worst_z(choose("cpu", 1), *case, "mams", replicates=600) < geweke.LIMIT)
+print(geweke.worst_z(choose_local("cpu", 1), *case, "mams", replicates=600) < geweke.LIMIT)
 print(calibration.least_p_value(*case) > calibration.LIMIT)
 """
 

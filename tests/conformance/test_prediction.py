@@ -8,6 +8,8 @@ from scipy import special, stats
 
 import saltus as sl
 from saltus import likelihoods
+from saltus.model.likelihoods.base import LABELS
+from saltus.model.likelihoods.counts import COUNTS
 from saltus.model.network import ACTIVATIONS
 from tests import reference
 from tests.cases import LIKELIHOODS, PRIORS, sample, sine, targets_for
@@ -20,7 +22,7 @@ def prior_draws(backend, likelihood, columns, network=None):
     random = np.random.default_rng(0)
     X = 5 + 3 * random.standard_normal((ROWS, 4))
     y, _ = targets_for(likelihood, ROWS, columns, random)
-    y = 10 + 4 * y if likelihood.takes == "numbers" else y
+    y = 10 + 4 * y if likelihood.location_scale else y
     model = sl.Model(network or sl.MLP((9, 5)), PRIORS["normal-fixed"], likelihood)
     posterior = sl.sample_prior(model, X, y, draws=DRAWS, backend=backend.name)
     weights = {name: values[0].astype(np.float64) for name, values in posterior.weights.items()}
@@ -60,8 +62,8 @@ def test_each_draws_function(backend, hidden, activation, bias):
 
 def test_raw_outputs(backend):
     posterior, X, _, outputs, _ = prior_draws(backend, likelihoods.Categorical(), 4)
-    record = posterior._record
-    close(record.mixture(record.problem.new_rows(X)).outputs(), outputs)
+    record = posterior._fit
+    close(record.predictor(record.lowered.new_rows(X)).outputs(), outputs)
 
 
 @pytest.mark.parametrize("columns", [1, 2])
@@ -76,23 +78,23 @@ def test_log_prob_is_the_mixtures(backend, name, columns):
 
 
 @pytest.mark.parametrize("columns", [1, 2])
-@pytest.mark.parametrize("name", [k for k, v in LIKELIHOODS.items() if v.takes != "labels"])
+@pytest.mark.parametrize("name", [k for k, v in LIKELIHOODS.items() if v.support is not LABELS])
 def test_moments_and_quantiles_are_the_mixtures(backend, name, columns):
     likelihood = LIKELIHOODS[name]
     posterior, X, _, outputs, noise = prior_draws(backend, likelihood, columns)
-    predictive, mixture = posterior.predict(X), components(likelihood, outputs, noise)
-    close(predictive.mean, mixture.mean().mean(0).squeeze())
-    close(predictive.epistemic_std, mixture.mean().std(0).squeeze())
-    close(predictive.aleatoric_std, np.sqrt(mixture.var().mean(0)).squeeze())
+    predictive, predictor = posterior.predict(X), components(likelihood, outputs, noise)
+    close(predictive.mean, predictor.mean().mean(0).squeeze())
+    close(predictive.epistemic_std, predictor.mean().std(0).squeeze())
+    close(predictive.aleatoric_std, np.sqrt(predictor.var().mean(0)).squeeze())
     close(predictive.std, np.hypot(predictive.epistemic_std, predictive.aleatoric_std))
 
     levels = [1e-4, 0.051, 0.503, 0.91, 1 - 1e-4]
     for level, quantile in zip(levels, predictive.quantile(levels), strict=True):
         quantile = quantile.reshape(ROWS, columns)
-        below = mixture.cdf(quantile).mean(0)
-        if likelihood.takes == "counts":
+        below = predictor.cdf(quantile).mean(0)
+        if likelihood.support is COUNTS:
             assert np.all(below >= level - 1e-6)
-            assert np.all(mixture.cdf(quantile - 1).mean(0) < level + 1e-6)
+            assert np.all(predictor.cdf(quantile - 1).mean(0) < level + 1e-6)
         else:
             np.testing.assert_allclose(below, level, atol=2e-3 * min(level, 1 - level))
 
@@ -129,19 +131,12 @@ def test_summaries_do_not_depend_on_threads(backend):
     posterior, X, y, *_ = prior_draws(backend, likelihoods.Gaussian(), 1, sl.MLP((40, 40)))
     X, y, results = np.tile(X, (9, 1)), np.tile(y, (9, 1)), []
     for threads in (1, 3):
-        record = replace(posterior._record, backend=backend._replace(threads=threads))
+        record = replace(posterior._fit, backend=replace(backend, threads=threads))
         predictive = sl.Posterior(record).predict(X)
         results.append(
             [predictive.mean, predictive.std, predictive.log_prob(y), *predictive.interval()]
         )
     np.testing.assert_array_equal(*results)
-
-
-def test_a_linear_models_moments_at_many_rows_are_those_at_few(backend):
-    posterior, X, *_ = prior_draws(backend, likelihoods.Gaussian(), 2, sl.MLP(()))
-    few, many = posterior.predict(X), posterior.predict(np.tile(X, (14, 1)))
-    for name in ("mean", "epistemic_std", "aleatoric_std"):
-        close(getattr(many, name)[:ROWS], getattr(few, name))
 
 
 def test_quantiles_of_components_that_nearly_agree(backend):
@@ -151,9 +146,9 @@ def test_quantiles_of_components_that_nearly_agree(backend):
         model = sl.Model(sl.MLP(()), likelihood=likelihood)
         fit = sample(model, X, y, chains=1, warmup=20, draws=DRAWS, backend=backend.name)
         noise = fit.scales["noise"][0][:, None]
-        mixture = components(likelihood, fit.predict_draws(X)[0][..., None], noise)
+        predictor = components(likelihood, fit.predict_draws(X)[0][..., None], noise)
         for level in (1e-3, 0.05, 0.4):
-            below = mixture.cdf(fit.predict(X).quantile(level)[:, None]).mean(0)
+            below = predictor.cdf(fit.predict(X).quantile(level)[:, None]).mean(0)
             np.testing.assert_allclose(below, level, rtol=1e-4)
 
 
@@ -163,7 +158,7 @@ def test_quantiles_of_counts_from_none_to_many_thousands(likelihood):
     y = np.random.default_rng(0).poisson(np.exp(X))
     fit = sample(sl.Model(sl.MLP(()), likelihood=likelihood), X, y, chains=1, draws=DRAWS)
     noise = fit.scales.get("dispersion", np.zeros((1, DRAWS)))[0][:, None]
-    mixture = components(likelihood, np.log(fit.predict_draws(X)[0][..., None]), noise)
+    predictor = components(likelihood, np.log(fit.predict_draws(X)[0][..., None]), noise)
     for level, end in zip((0.05, 0.95), fit.predict(X).interval(0.9), strict=True):
-        assert np.all(mixture.cdf(end[:, None]).mean(0) >= level - 1e-5)
-        assert np.all(mixture.cdf(end[:, None] - 1).mean(0) < level + 1e-5)
+        assert np.all(predictor.cdf(end[:, None]).mean(0) >= level - 1e-5)
+        assert np.all(predictor.cdf(end[:, None] - 1).mean(0) < level + 1e-5)

@@ -7,7 +7,7 @@ from scipy import sparse, stats
 import saltus as sl
 from saltus import likelihoods, priors
 from saltus.backends.contract import Draws, Pullback, Readout
-from saltus.model.data import ELEMENTS, Sparse, Strided
+from saltus.data.rows import ELEMENTS, Sparse, Strided
 from tests import reference
 from tests.conformance.harness import Rig
 
@@ -72,7 +72,7 @@ def test_known_errors_add_to_the_noise_in_quadrature(backend, likelihood):
     model = sl.Model(sl.MLP((4,)), priors.Normal(1.0), likelihood, standardize=False)
     target = model.bind(X, y, y_error=errors, backend=backend.name)
     truth = reference.Reference(
-        model, X, y, 1.0, target._problem.table.widths[-1], target._problem.table.floors
+        model, X, y, 1.0, target._bound.program.outputs, target._bound.targets.floors
     )
 
     def value(theta):
@@ -96,10 +96,10 @@ def test_known_errors_add_to_the_noise_in_quadrature(backend, likelihood):
 def reference_sums(rig, weights):
     groups = {
         name: block.of(weights.astype(np.float64))
-        for name, block in rig.problem.layout.weights.items()
+        for name, block in rig.bound.layout.weights.items()
     }
     return reference.layer_sums(
-        rig.problem.model.network, groups, rig.data.inputs().astype(np.float64)
+        rig.bound.specification.network, groups, rig.data.inputs().astype(np.float64)
     )
 
 
@@ -137,7 +137,7 @@ def test_pullback_gives_gradients_values_and_deltas(backend, network, store):
     )
     random, weights = np.random.default_rng(1), rig.chains.weights / 2
     cotangents = random.standard_normal((2, 300, 2), dtype=np.float32)
-    values, deltas = np.empty((2, 2, 300, rig.table.hidden_units), np.float32)
+    values, deltas = np.empty((2, 2, 300, rig.program.hidden_units), np.float32)
     gradient = np.empty_like(weights)
     rig.engine.pullback(rig.data, Pullback(weights, cotangents, gradient))
     rig.engine.pullback(rig.data, Pullback(weights, cotangents, None, values, deltas))
@@ -153,4 +153,4 @@ def test_pullback_gives_gradients_values_and_deltas(backend, network, store):
             values, reference.ACTIVATIONS[network.activation](sums), atol=1e-4
         )
         first = rig.data.inputs().T @ deltas[..., : network.hidden[0]]
-        np.testing.assert_allclose(rig.problem.layout.weights["w0"].of(gradient), first, atol=5e-3)
+        np.testing.assert_allclose(rig.bound.layout.weights["w0"].of(gradient), first, atol=5e-3)

@@ -9,9 +9,9 @@ import pytest
 
 import saltus as sl
 from saltus import likelihoods, priors
-from saltus.backends import Backend, choose
-from saltus.backends.contract import Batching, Dynamics
-from saltus.model import devices
+from saltus.backends.backend import Backend, choose_local
+from saltus.backends.contract import Batching, Dynamics, Move
+from saltus.data import devices
 from tests.cases import SMALL, sample, sine
 from tests.conformance.harness import Rig
 from tests.conftest import BACKENDS
@@ -26,27 +26,29 @@ SHORT = {"sampler": sl.MAMS(steps=2), "chains": 2, "warmup": 3, "draws": 4, "bac
 # Hidden widths, rows and chains.
 REGIMES = {
     "a block for each chain, on chip": ((6,), 100, 9),
-    "a crew of blocks, each with a copy": ((30, 20), 700, 1),
-    "two such crews": ((30, 20), 700, 2),
+    "a group of blocks, each with a copy": ((30, 20), 700, 1),
+    "two such groups": ((30, 20), 700, 2),
     "one team, with its state in device memory": ((70, 70), 300, 1),
     "a tile too wide for shared memory": ((1100,), 70, 5),
 }
 
 
 @on_cuda
-@pytest.mark.parametrize("dynamics", [Dynamics(isokinetic=True), Dynamics(max_tree_depth=2)])
+@pytest.mark.parametrize(
+    "dynamics", [Dynamics(isokinetic=True), Dynamics(Move.NUTS, max_tree_depth=2)]
+)
 @pytest.mark.parametrize("regime", REGIMES)
 def test_each_regime_repeats_itself_and_follows_the_twin(backend, regime, dynamics):
     hidden, rows, chains = REGIMES[regime]
     model = sl.Model(sl.MLP(hidden, "silu"), {"w0": priors.ARD()}, likelihoods.StudentT())
     results = []
     for each in (backend, backend, Backend("numba", 1)):
-        rig = Rig(each, model, *sine(rows), chains).bend_metric(5, 1e3).tune(0.02, 3, 1.0)
+        rig = Rig(each, model, *sine(rows), chains).stretch_metric(5, 1e3).tune(0.02, 3, 1.0)
         rig.chains.weights /= 5
-        rig.climb(np.full(2, 1e-4), Batching())
+        rig.optimize(np.full(2, 1e-4), Batching())
         rig.engine.gibbs(rig.data, rig.chains)
         power = np.zeros_like(rig.chains.weights)
-        trace = rig.advance(dynamics._replace(rescale_rate=1.0), 2, power=power)
+        trace = rig.advance(dynamics._replace(rescale_rate=1.0), 2, squared_gradients=power)
         results.append([trace.weights, trace.scales, trace.power, rig.chains.events])
     for first, second, twin in zip(*results, strict=True):
         np.testing.assert_array_equal(first, second)
@@ -150,7 +152,9 @@ def test_the_cancel_flag_ends_a_launch(backend, rows):
 def test_the_bindings_refuse_arrays_that_are_not_right(backend, emulated_kernels):
     rig = Rig(backend, SMALL, *sine(10))
     cancel = host_cupy.zeros(1, np.int32)
-    kernels = emulated_kernels.Engine(rig.table, 0, lambda n: host_cupy.zeros(n, np.uint8), cancel)
+    kernels = emulated_kernels.Engine(
+        rig.program, 0, lambda n: host_cupy.zeros(n, np.uint8), cancel
+    )
     data, chains = rig.engine._upload(rig.data), rig.engine._upload(rig.chains)
     kernels.gibbs(data, chains)
     for features, message in [
@@ -174,9 +178,9 @@ def test_what_is_missing_is_named(monkeypatch):
         assert "cuda" not in sl.available_backends()
 
     emulated.install(monkeypatch, SimpleNamespace())
-    assert choose("auto", None).name != "cuda"
+    assert choose_local("auto", None).name != "cuda"
     with pytest.raises(ValueError, match="threads has no meaning"):
-        choose("cuda", 2)
+        choose_local("cuda", 2)
     monkeypatch.setattr(host_cupy.cuda.Device, "compute_capability", "61")
     refused("compute capability 6.1")
     monkeypatch.setattr(host_cupy.cuda.runtime, "getDeviceCount", no_driver)

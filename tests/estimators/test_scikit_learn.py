@@ -13,7 +13,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import saltus as sl
 from saltus import likelihoods, priors
-from saltus.estimators.recipe import METHODS
+from saltus.estimators.defaults import METHODS
 from tests.cases import sine
 from tests.estimators.tables import houses, quick
 
@@ -93,7 +93,10 @@ def test_a_warm_start_keeps_the_scaling_and_takes_less_work():
     cold = quick(sl.BNNRegressor, X, y, effort=0.2)
     fit.fit(X, y)
     assert fit.encoder_ is encoder
-    assert fit.posterior_._problem.targets.scaling.center == first._problem.targets.scaling.center
+    assert (
+        fit.posterior_._fit.lowered.targets.scaling.center
+        == first._fit.lowered.targets.scaling.center
+    )
     assert fit.posterior_.stats["n_steps"].sum() < 0.6 * cold.posterior_.stats["n_steps"].sum()
     X_new, y_new = houses(seed=1)
     warm_score, cold_score = (each.predictive(X_new).log_prob(y_new).mean() for each in (fit, cold))

@@ -1,7 +1,6 @@
 """Nothing that Python passes to the extension can crash it."""
 
 import contextlib
-import dataclasses
 
 import numpy as np
 import pytest
@@ -11,10 +10,11 @@ from scipy import sparse
 
 import saltus as sl
 from saltus import _cpu, priors
-from saltus.backends import choose
+from saltus.backends.backend import choose_local
 from saltus.backends.contract import Batching, Draws, Dynamics, Evaluation, Pullback, Summary, Trace
-from saltus.model.data import Data
-from saltus.model.problem import prepare
+from saltus.data.observations import Observations
+from saltus.data.rows import Data
+from saltus.lowering.binding import bind
 from tests.cases import sine
 from tests.conformance.harness import Rig
 
@@ -23,10 +23,11 @@ MODEL = sl.Model(sl.MLP((3,)), priors.ARD(priors.Horseshoe()))
 
 def calls():
     """A rig, and valid arguments for each operation."""
-    rig = Rig(choose("cpu", 2), MODEL, *sine(70), chains=2).bend_metric(2).tune(0.01, 2)
-    chains, size = rig.chains, rig.table.size
+    rig = Rig(choose_local("cpu", 2), MODEL, *sine(70), chains=2).stretch_metric(2).tune(0.01, 2)
+    chains, size = rig.chains, rig.program.size
     trace = Trace.empty(chains, 2)._replace(
-        gradients=np.empty((2, 2, size), np.float32), power=np.zeros((2, size), np.float32),
+        gradients=np.empty((2, 2, size), np.float32),
+        squared_gradients=np.zeros((2, size), np.float32),
         gains=np.zeros((2, 1)),
     )  # fmt: skip
     draws = Draws(chains.weights, np.ones((2, 1)), chains.weights[0])
@@ -34,16 +35,16 @@ def calls():
         np.empty((3, 70, 1)), np.empty(70), np.empty((1, 70, 1)), np.array([[0.5, 0]])
     )
     X, y = sine(70)
-    by_rows = prepare(MODEL, X, y, None, np.ones(70), by_rows=True).data
-    compressed = prepare(MODEL, sparse.csr_array(X * (X > 1)), y, None).data
+    by_rows = bind(MODEL, X, Observations(y, None, np.ones(70)), by_rows=True).data
+    compressed = bind(MODEL, sparse.csr_array(X * (X > 1)), Observations(y)).data
     return rig, {
         "value_and_grad": [rig.data, Evaluation.at(chains.weights, chains.scales)],
-        "advance": [rig.data, chains, Dynamics(), trace, 0, 2, 1],
+        "advance": [rig.data, chains, Dynamics(), trace, slice(0, 2)],
         "gibbs": [rig.data, chains],
         "optimize": [
             by_rows,
             chains,
-            rig.ascent(np.ones(2), Batching(9, 4, 30, 0.5), chains.weights - 3),
+            rig.schedule(np.ones(2), Batching(9, 4, 30, 0.5), chains.weights - 3),
         ],
         "pullback": [
             Data(70, compressed.features),
@@ -51,7 +52,7 @@ def calls():
                 chains.weights,
                 np.ones((2, 70, 1), np.float32),
                 chains.weights * 0,
-                *np.empty((2, 2, 70, rig.table.hidden_units), np.float32),
+                *np.empty((2, 2, 70, rig.program.hidden_units), np.float32),
             ),
         ],
         "forward": [rig.data, draws, 3, np.empty((2, 70, 1), np.float32)],
@@ -60,12 +61,11 @@ def calls():
 
 
 def fields(record):
-    return vars(record) if dataclasses.is_dataclass(record) else getattr(record, "_asdict", dict)()
+    return getattr(record, "_asdict", dict)()
 
 
 def with_field(record, name, value):
-    replace = dataclasses.replace if dataclasses.is_dataclass(record) else type(record)._replace
-    return replace(record, **{name: value})
+    return record._replace(**{name: value})
 
 
 def each_array():
@@ -115,9 +115,9 @@ def test_a_read_only_array_is_refused_or_left_alone(operation, position, name):
 
 def test_a_read_only_output_and_draws_past_the_trace_are_refused():
     rig, arguments = calls()
-    for first, count in ((1, 2), (-1, 1), (2**63 - 1, 1)):
+    for first, count in ((1, 2), (-1, 1), (2**63 - 2, 1)):
         with pytest.raises(ValueError, match="do not fit"):
-            rig.engine.advance(*arguments["advance"][:4], first, count, 1)
+            rig.engine.advance(*arguments["advance"][:4], slice(first, first + count))
     rig.chains.weights.flags.writeable = False
     with pytest.raises(ValueError, match="weights must be writable"):
         rig.engine.gibbs(rig.data, rig.chains)
@@ -133,12 +133,15 @@ def damage(record, data):
         return with_field(record, name, damage(value, data))
     if not isinstance(value, np.ndarray):
         return with_field(record, name, data.draw(whole | real | st.none()))
-    if data.draw(st.booleans()):
+    if len(value) and data.draw(st.booleans()):
         axis = data.draw(st.integers(0, value.ndim - 1))
         return with_field(record, name, np.delete(value, 0, axis))
-    value = value.copy()
-    new = np.array(data.draw(real if value.dtype.kind == "f" else whole)).astype(value.dtype)
-    value.flat[data.draw(st.integers(0, value.size - 1))] = new
+    value = part = value.copy()
+    if value.dtype.names:
+        part = value[data.draw(st.sampled_from(value.dtype.names))]
+    new = np.array(data.draw(real if part.dtype.kind == "f" else whole)).astype(part.dtype)
+    if part.size:
+        part.flat[data.draw(st.integers(0, part.size - 1))] = new
     return with_field(record, name, value)
 
 
@@ -147,7 +150,7 @@ def damage(record, data):
 def test_damaged_arguments_give_a_result_or_an_error(data):
     rig, arguments = calls()
     operation = data.draw(st.sampled_from(sorted(arguments)))
-    arguments, table = arguments[operation], rig.table
+    arguments, table = arguments[operation], rig.program
     position = data.draw(st.sampled_from([-1, *(i for i, a in enumerate(arguments) if fields(a))]))
     if position < 0:
         table = damage(table, data)
@@ -163,4 +166,4 @@ def test_damaged_arguments_give_a_result_or_an_error(data):
 
 def test_an_unknown_instruction_set_is_refused():
     with pytest.raises(ValueError, match="no instruction set 'avx9'"):
-        _cpu.Engine(calls()[0].table, "avx9", 1, np.zeros(1, np.int32))
+        _cpu.Engine(calls()[0].program, "avx9", 1, np.zeros(1, np.int32))

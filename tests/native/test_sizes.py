@@ -5,10 +5,10 @@ import pytest
 
 import saltus as sl
 from saltus import priors
-from saltus.backends import choose
+from saltus.backends.backend import choose_local
 from saltus.backends.contract import Draws, Readout
-from saltus.model.arrays import PANEL_ROWS
-from saltus.model.data import Data, Sparse, Strided
+from saltus.data.arrays import PANEL_ROWS
+from saltus.data.rows import Data, Sparse, Strided
 from tests.conformance.harness import Rig
 
 INPUTS = 1023
@@ -20,7 +20,7 @@ def rig():
     model = sl.Model(
         sl.MLP((), bias=False), priors.Normal(1e6), sl.likelihoods.Gaussian(1.0), False
     )
-    return Rig(choose("cpu", 2), model, np.eye(2, INPUTS), [0, 1])
+    return Rig(choose_local("cpu", 2), model, np.eye(2, INPUTS), [0, 1])
 
 
 def with_a_last_input_of_two(kind):
@@ -60,6 +60,6 @@ def test_two_billion_weights_in_the_draws(rig):
 def test_two_billion_results():
     """They take 9 GB."""
     count, model = 46_400, sl.Model(sl.MLP((), bias=False), standardize=False)
-    rig = Rig(choose("cpu", 2), model, np.arange(count), np.zeros(count), chains=count)
+    rig = Rig(choose_local("cpu", 2), model, np.arange(count), np.zeros(count), chains=count)
     last = rig.outputs()[-1, :, 0]
     np.testing.assert_allclose(last, rig.chains.weights[-1] * np.arange(count), rtol=1e-6)

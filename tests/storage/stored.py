@@ -1,5 +1,7 @@
 """The data and settings behind the stored files. Changing them would orphan those files."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ import saltus as sl
 from saltus import likelihoods, priors
 from tests.estimators.tables import houses
 
+FOLDER = Path(__file__).parent
 MODEL = sl.Model(
     sl.MLP((4, 3), "silu"),
     {"w0": priors.ARD(), "w1": priors.Horseshoe(), "b2": priors.Laplace(2.0)},

@@ -1,6 +1,7 @@
 """A damaged or made-up file gives a result or a clear error."""
 
 import json
+import re
 import tracemalloc
 
 import numpy as np
@@ -11,14 +12,18 @@ from safetensors import safe_open
 from safetensors.numpy import save_file
 
 import saltus as sl
-from saltus.storage import container
+from saltus.io import container
 from tests.estimators.tables import houses
-from tests.storage.test_files import VERSION_1
+from tests.storage.stored import FOLDER
+
+EACH_FORMAT = pytest.mark.parametrize(
+    "source", sorted(FOLDER.glob("format-*/command.saltus")), ids=lambda path: path.parent.name
+)
 
 
-def rewrite(path, change):
-    """Changes the version-1 file, and gives it the right checksum."""
-    with safe_open(VERSION_1, "numpy") as file:
+def rewrite(source, path, change):
+    """Changes a stored file, and gives it the right checksum."""
+    with safe_open(source, "numpy") as file:
         metadata, tensors = file.metadata(), {k: file.get_tensor(k) for k in file.keys()}  # noqa: SIM118
     metadata |= change(metadata, tensors)
     save_file(tensors, path, metadata | {"crc32": container._checksum(metadata["tree"], tensors)})
@@ -27,22 +32,24 @@ def rewrite(path, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda *_: {"saltus": "2"}, "format version 2.*Upgrade"),
-        (lambda m, _: {"tree": m["tree"].replace('"MLP"', '"Popen"')}, "Popen"),
+        (lambda *_: {"saltus": "9"}, "format version 9.*Upgrade"),
+        (lambda m, _: {"tree": re.sub('"MLP"|"network.mlp"', '"popen"', m["tree"])}, "popen"),
         (lambda m, _: {"tree": m["tree"].replace("[24,24]", "[40000,40000]")}, "do not fit"),
         (lambda m, _: {"tree": "[" * 10**5}, "RecursionError"),
     ],
 )
-def test_a_newer_or_made_up_file_is_refused(change, message, tmp_path):
-    rewrite(tmp_path / "model", change)
+@EACH_FORMAT
+def test_a_newer_or_made_up_file_is_refused(source, change, message, tmp_path):
+    rewrite(source, tmp_path / "model", change)
     with pytest.raises(ValueError, match=message):
         sl.load(tmp_path / "model")
 
 
-@settings(max_examples=300)
+@EACH_FORMAT
+@settings(max_examples=150)
 @given(place=st.floats(0, 1), byte=st.integers(0, 255) | st.none())
-def test_a_damaged_file_raises_or_is_harmless(place, byte, tmp_path):
-    whole = VERSION_1.read_bytes()
+def test_a_damaged_file_raises_or_is_harmless(source, place, byte, tmp_path):
+    whole = source.read_bytes()
     at = int(place**3 * (len(whole) - 1))
     (tmp_path / "model").write_bytes(
         whole[:at] if byte is None else whole[:at] + bytes([byte]) + whole[at + 1 :]
@@ -52,9 +59,9 @@ def test_a_damaged_file_raises_or_is_harmless(place, byte, tmp_path):
     except ValueError as error:
         outcome = str(error)
     assert (
-        "model" in outcome
+        re.search("damaged|format version", outcome)
         if isinstance(outcome, str)
-        else np.array_equal(outcome, sl.load(VERSION_1).posterior_.theta)
+        else np.array_equal(outcome, sl.load(source).posterior_.theta)
     )
 
 
@@ -77,9 +84,10 @@ TENSOR_CHANGES = (
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@settings(max_examples=600)
+@EACH_FORMAT
+@settings(max_examples=400)
 @given(data=st.data())
-def test_a_made_up_file_with_the_right_checksum_predicts_or_raises(data, tmp_path):
+def test_a_made_up_file_with_the_right_checksum_predicts_or_raises(source, data, tmp_path):
     def change(metadata, tensors):
         tree = json.loads(metadata["tree"])
         if data.draw(st.integers(0, 3)):
@@ -90,7 +98,7 @@ def test_a_made_up_file_with_the_right_checksum_predicts_or_raises(data, tmp_pat
             tensors[name] = data.draw(st.sampled_from(TENSOR_CHANGES))(tensors[name]).copy()
         return {"tree": json.dumps(tree)}
 
-    rewrite(tmp_path / "model", change)
+    rewrite(source, tmp_path / "model", change)
     X = houses(5)[0]
     tracemalloc.start()
     try:

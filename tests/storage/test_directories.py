@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 
 import saltus as sl
-from saltus.inference import directory, runner
-from saltus.inference.directory import Directory
+from saltus.io import directory
+from saltus.io.directory import Directory
+from saltus.mcmc import run
 from tests.cases import SMALL, Linear, sample, sine
 from tests.cuda.emulated import ROOT
 from tests.estimators.tables import houses, quick
@@ -24,11 +25,12 @@ SHORT = {"chains": 2, "warmup": 20, "draws": 12, "thin": 2}
 SCRIPT = """
 import os, sys, warnings
 import saltus as sl
-from saltus.inference import directory, runner
+from saltus.io import directory
+from saltus.mcmc import run
 from tests.cases import SMALL, sine
 warnings.simplefilter("ignore")
 directory._SECONDS_BETWEEN = directory._WAITS_A_WRITE = float(sys.argv[2])
-runner._CALL_PRODUCTS = 1e8
+run._CALL_PRODUCTS = 1e8
 sl.sample(SMALL, *sine(9), warmup=2, draws=2, progress=False)
 print("ready", flush=True)
 try:
@@ -73,7 +75,7 @@ def test_killed_at_twenty_moments_a_run_resumes_to_the_same_draws(tmp_path):
             while not path.exists():
                 assert process.poll() is None
             time.sleep(random.uniform(0, seconds) * (kill > 0))
-        stages.add(Directory.read(path).checkpoint.kept > 0)
+        stages.add(Directory.read(path).state.kept > 0)
         assert_same_run(sl.resume(path, *sine(3000), progress=False), expected)
     assert stages == {False, True}
 
@@ -97,12 +99,13 @@ def test_a_run_goes_on_from_every_checkpoint(sampler, linear, tmp_path, monkeypa
     model, X, y = (Linear.model, Linear().X, Linear().y) if linear else (SMALL, *sine())
     expected, save, resumed = sample(model, X, y, sampler, **SHORT), Directory.save, 0
 
-    def save_and_stop(self, checkpoint):
-        save(self, checkpoint)
-        raise Stop
+    def save_and_stop(self, state, if_due=False):
+        save(self, state)
+        if if_due:
+            raise Stop
 
-    monkeypatch.setattr(runner, "_CALL_PRODUCTS", 1)
-    monkeypatch.setattr(Directory, "offer", save_and_stop)
+    monkeypatch.setattr(run, "_CALL_PRODUCTS", 1)
+    monkeypatch.setattr(Directory, "save", save_and_stop)
     with pytest.raises(Stop):
         sample(model, X, y, sampler, directory=tmp_path, **SHORT)
     posterior = None
@@ -167,7 +170,7 @@ def test_memory_does_not_grow_with_the_draws_on_disk(tmp_path, monkeypatch):
         posterior.predict(X).interval(), posterior.diagnose()
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 0.2 * 1200 * posterior._record.weights[:, 0].nbytes
+    assert peaks[2] - peaks[1] < 0.2 * 1200 * posterior._fit.weights[:, 0].nbytes
 
 
 def test_ctrl_c_is_prompt_and_keeps_every_finished_draw(tmp_path):
@@ -186,8 +189,9 @@ def test_ctrl_c_is_prompt_and_keeps_every_finished_draw(tmp_path):
 
 
 def test_a_full_disk_raises_and_leaves_the_last_checkpoint_whole(tmp_path, monkeypatch):
-    monkeypatch.setattr(runner, "_CALL_PRODUCTS", 1e7)
-    monkeypatch.setattr(Directory, "offer", Directory.save)
+    monkeypatch.setattr(run, "_CALL_PRODUCTS", 1e7)
+    monkeypatch.setattr(directory, "_SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(directory, "_WAITS_A_WRITE", 0)
     options, limits = {"warmup": 5, "draws": 300}, resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (60_000, limits[1]))
     try:

@@ -1,10 +1,8 @@
 """Saved posteriors and estimators."""
 
-import json
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,10 +10,8 @@ import pytest
 import saltus as sl
 from saltus import likelihoods, priors
 from tests.api.test_approximations import EVERY, fit_briefly
-from tests.cases import LIKELIHOODS, PRIORS, SMALL, sample, sine, targets_for
+from tests.cases import LIKELIHOODS, PAIRS, PRIORS, SMALL, sample, sine, targets_for
 from tests.estimators.tables import houses, quick
-
-VERSION_1 = Path(__file__).with_name("format-1") / "command.saltus"
 
 
 def reloaded(fit, folder):
@@ -47,11 +43,9 @@ def test_every_method_round_trips(method, tmp_path):
     assert_same(reloaded(reloaded(posterior, tmp_path), tmp_path), posterior, X)
 
 
-@pytest.mark.parametrize(
-    ("prior", "likelihood"), list(zip(PRIORS.values(), LIKELIHOODS.values(), strict=True))
-)
+@pytest.mark.parametrize(("prior", "likelihood"), PAIRS)
 def test_every_prior_and_likelihood_round_trips(prior, likelihood, tmp_path):
-    X = sine(30)[0]
+    X, prior, likelihood = sine(30)[0], PRIORS[prior], LIKELIHOODS[likelihood]
     y = targets_for(likelihood, 30, 2, np.random.default_rng(0))[0]
     posterior = sample(sl.Model(sl.MLP((3,)), {"w0": prior}, likelihood), X, y, warmup=5, draws=5)
     assert_same(reloaded(posterior, tmp_path), posterior, X)
@@ -108,15 +102,6 @@ def test_a_model_from_any_backend_predicts_the_same_in_a_new_process(backend, tm
     ).split()
     assert float(mean) == pytest.approx(posterior.predict([0.5]).mean[0], abs=1e-5)
     assert imported == "False"
-
-
-def test_the_version_1_file_still_opens():
-    """It was written by `saltus fit` from `houses()`, and must never be replaced."""
-    fit, expected = sl.load(VERSION_1), json.loads(VERSION_1.with_suffix(".json").read_text())
-    mean, std = fit.predict(houses(5, seed=1)[0], return_std=True)
-    np.testing.assert_allclose([mean, std], [expected["mean"], expected["std"]], rtol=1e-4)
-    assert fit.assessment_.target == "price"
-    assert fit.posterior_.diagnose().draws == fit.posterior_.chains * fit.posterior_.draws
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):

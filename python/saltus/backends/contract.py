@@ -6,30 +6,22 @@ records mirror those in cpp/core/records.hpp.
 
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from saltus.model.data import Data
-from saltus.model.likelihoods import Observation
-from saltus.model.table import Table
+from saltus.data.rows import Data
+from saltus.lowering.program import Program
 
 # The last axis of `Trace.statistics`, by ArviZ's names.
 STATISTICS = (
-    "lp",
-    "acceptance_rate",
-    "step_size",
-    "n_steps",
-    "diverging",
-    "energy",
-    "energy_error",
-    "tree_depth",
-    "reached_max_treedepth",
-)
+    "lp", "acceptance_rate", "step_size", "n_steps", "diverging", "energy", "energy_error",
+    "tree_depth", "reached_max_treedepth",
+)  # fmt: skip
 # The fields of `Chains` that kernels change.
 MOVING = ("events", "rows_read", "weights", "velocity", "scales", "step_size")
 NO_STEP_LIMIT = 1e20
-LOT_RANGE = 1 << 16  # a dropout rate is rounded to a whole number of parts of this
+DROPOUT_RANGE = 1 << 16  # a dropout rate is rounded to a whole number of parts of this
 
 
 @dataclass
@@ -46,7 +38,7 @@ class Chains:
     step_size: np.ndarray
     step_limit: np.ndarray  # which step size control may not pass
     steps: np.ndarray  # mean integrator steps in a transition
-    coherence: np.ndarray  # time in which the velocity is forgotten; 0 keeps none
+    decoherence_length: np.ndarray  # time in which the velocity is forgotten; 0 keeps none
     # The metric of cpp/core/metric.hpp, in float32. No curvature means the unit metric.
     curvature: np.ndarray | None  # [size]
     directions: np.ndarray  # [rank, size]
@@ -67,15 +59,22 @@ class Chains:
             step_size=np.ones(count),
             step_limit=np.full(count, NO_STEP_LIMIT),
             steps=np.ones(count),
-            coherence=np.zeros(count),
+            decoherence_length=np.zeros(count),
             curvature=None,
             directions=np.empty((count, 0, size), dtype=np.float32),
             stretch=np.empty((count, 0), dtype=np.float32),
         )
 
+    def _replace(self, **fields: Any) -> "Chains":
+        """As the other records, which are named tuples, have."""
+        return replace(self, **fields)
+
+    def _asdict(self) -> dict[str, Any]:
+        return vars(self)
+
     def moving_copy(self) -> "Chains":
         """It shares the arrays that no kernel writes to."""
-        return replace(self, **{name: getattr(self, name).copy() for name in MOVING})
+        return self._replace(**{name: getattr(self, name).copy() for name in MOVING})
 
 
 class Batching(NamedTuple):
@@ -87,21 +86,29 @@ class Batching(NamedTuple):
     dropout: float = 0.0
 
 
+class Move(IntEnum):
+    METROPOLIS = 0  # a trajectory of a set length, and an accept step
+    UNADJUSTED = 1
+    NUTS = 2
+    LANGEVIN = 3  # on minibatches
+
+
 class Dynamics(NamedTuple):
     """Which sampler ``advance`` runs."""
 
+    move: Move = Move.METROPOLIS
     isokinetic: bool = False
-    adjusted: bool = True
-    max_tree_depth: int = 0  # NUTS if positive
+    max_tree_depth: int = 0
     step_jitter: float = 0.0
     length_jitter: float = 0.0
     # Joint moves of a scale and its weights, for each of a chain's `steps`, up to one a
     # transition. Each costs a gradient.
     rescale_rate: float = 1 / 16
-    # Of step size control: the acceptance rate; or, for each weight, the variance of a step's
-    # energy error if unadjusted, and the excess temperature with minibatches.
-    target: float = 0.8
-    batching: Batching = Batching()  # Langevin dynamics if it has rows
+    # What step size control aims for under each kind of move. The last two are for each weight.
+    target_accept: float = 0.8
+    energy_variance: float = 0.8
+    excess_temperature: float = 0.0
+    batching: Batching = Batching()  # of Langevin moves
     momentum: float = 0.0  # the share of the velocity that a Langevin step keeps
     peak: float = 1.0  # the multiple of the step size that a Langevin transition starts at
 
@@ -113,17 +120,19 @@ class Trace(NamedTuple):
     scales: np.ndarray  # [chain, draw, scale]
     statistics: np.ndarray  # [chain, draw, len(STATISTICS)]
     gradients: np.ndarray | None = None  # float32 [chain, draw, size]
-    power: np.ndarray | None = None  # float32 [chain, size]; gains each step's squared gradient
+    squared_gradients: np.ndarray | None = None  # float32 [chain, size], summed over the steps
     gains: np.ndarray | None = None  # [draw, thin], of step size control
+    thin: int = 1  # transitions from one draw to the next
 
     @classmethod
-    def empty(cls, chains: Chains, draws: int) -> "Trace":
-        count, size = chains.weights.shape
-        return cls(
-            np.empty((count, draws, size), dtype=np.float32),
-            np.empty((count, draws, chains.scales.shape[1])),
-            np.empty((count, draws, len(STATISTICS))),
-        )
+    def empty(cls, chains: Chains, draws: int, thin: int = 1) -> "Trace":
+        shape, widths = (len(chains.weights), draws), (chains.scales.shape[1], len(STATISTICS))
+        weights = np.empty((*shape, chains.weights.shape[1]), dtype=np.float32)
+        return cls(weights, np.empty((*shape, widths[0])), np.empty((*shape, widths[1])), thin=thin)
+
+    @classmethod
+    def tuning(cls, chains: Chains, gains: np.ndarray) -> "Trace":
+        return cls.empty(chains, *gains.shape)._replace(gains=gains)
 
     def statistic(self, name: str) -> np.ndarray:
         return self.statistics[..., STATISTICS.index(name)]
@@ -137,9 +146,10 @@ class Evaluation(NamedTuple):
     log_density: np.ndarray
     weight_gradient: np.ndarray  # float32 [size]
     scale_gradient: np.ndarray  # in the log of each scale
-    # [2 * target], for a `Data.relay`, on native backends: the raw sums of the pass over the rows.
-    # The weights' gradient is then also the pass's own, with no prior.
-    sums: np.ndarray | None = None
+    # On native backends, what an external gradient gives: the data's share of the gradient, and
+    # the sums of the pass, [2 * target].
+    data_gradient: np.ndarray | None = None
+    data_sums: np.ndarray | None = None
 
     @classmethod
     def at(cls, weights: np.ndarray, scales: np.ndarray) -> "Evaluation":
@@ -147,10 +157,10 @@ class Evaluation(NamedTuple):
         return cls(weights, scales, *results)
 
 
-class Ascent(NamedTuple):
+class AdamSchedule(NamedTuple):
     """A schedule for ``optimize``, and the state that it carries from call to call."""
 
-    units: np.ndarray  # float32 [size], in which the rates are measured
+    typical_sizes: np.ndarray  # float32 [size], in which the rates are measured
     rates: np.ndarray  # [chain, step]
     batching: Batching
     log_sds: np.ndarray | None  # float32 [chain, size], of a Gaussian around the weights
@@ -184,18 +194,16 @@ class Readout(IntEnum):
 
     OUTPUTS = 0
     MEAN = 1  # of each target, or the probability of each class
-    SPREAD = 2  # the variance of each target, or terms that add up to the entropy
+    ALEATORIC = 2  # the variance of each target, or terms that add up to the entropy
     LOG_LIKELIHOOD = 3
 
-    def columns(self, table: Table) -> int:
+    def columns(self, program: Program) -> int:
         if self == Readout.LOG_LIKELIHOOD:
             return 1
-        if self == Readout.OUTPUTS or table.likelihood == Observation.CATEGORICAL:
-            return int(table.widths[-1])
-        return len(table.floors) * (2 if table.likelihood == Observation.BERNOULLI else 1)
+        return program.outputs if self == Readout.OUTPUTS else program.likelihood.columns
 
 
-class Tails(NamedTuple):
+class StudentTCdf(NamedTuple):
     """Student's t, in the form that kernels evaluate.
 
     With ``x = 1 / (1 + z² / df)`` and ``t = 1 / (1 + z sqrt(x) / 4)``, the mass beyond z is
@@ -210,48 +218,36 @@ class Tails(NamedTuple):
 class Summary(NamedTuple):
     """What ``summarize`` is to reduce the draws to."""
 
-    # [3, row, column]: the mean, the variance of the draws' means, and the mean spread.
+    # [3, row, column]: the mean, the variance of the draws' means, and the mean aleatoric.
     moments: np.ndarray | None = None
     log_prob: np.ndarray | None = None  # [row]
     quantiles: np.ndarray | None = None  # [level, row, target]
     # [level, 2]: a probability, and a component's quantile at unit variance.
     levels: np.ndarray | None = None
-    tails: Tails | None = None  # of the components, unless they are normal
+    cdf_fit: StudentTCdf | None = None  # of the components, unless they are normal
 
     def part(self, rows: slice) -> "Summary":
         """Views of some rows' results."""
-        return Summary(
-            None if self.moments is None else self.moments[:, rows],
-            None if self.log_prob is None else self.log_prob[rows],
-            None if self.quantiles is None else self.quantiles[:, rows],
-            self.levels,
-            self.tails,
-        )
+        by_row = {"moments": np.s_[:, rows], "log_prob": rows, "quantiles": np.s_[:, rows]}
+        wanted = {k: v for k, v in self._asdict().items() if k in by_row and v is not None}
+        return self._replace(**{name: array[by_row[name]] for name, array in wanted.items()})
 
 
 class Engine(Protocol):
-    """A backend's kernels, for one table. It may keep a copy of the data, and nothing else."""
+    """A backend's kernels, for one program. It may keep a copy of the data, and nothing else."""
 
     def value_and_grad(self, data: Data, evaluation: Evaluation, /) -> None:
         """The joint log density of the weights and the log scales, and its gradient."""
 
     def advance(
-        self,
-        data: Data,
-        chains: Chains,
-        dynamics: Dynamics,
-        trace: Trace,
-        first: int,
-        count: int,
-        thin: int,
-        /,
+        self, data: Data, chains: Chains, dynamics: Dynamics, trace: Trace, slots: slice, /
     ) -> None:
-        """``count * thin`` transitions, each a move and a Gibbs sweep, kept from slot ``first``."""
+        """Fills these slots of the trace. Each transition is a move and a Gibbs sweep."""
 
     def gibbs(self, data: Data, chains: Chains, /) -> None:
         """One sweep over the prior scales and the noise."""
 
-    def optimize(self, data: Data, chains: Chains, ascent: Ascent, /) -> None:
+    def optimize(self, data: Data, chains: Chains, schedule: AdamSchedule, /) -> None:
         """Adam steps on the weights, with the scales held fixed."""
 
     def pullback(self, data: Data, pullback: Pullback, /) -> None:
@@ -262,3 +258,11 @@ class Engine(Protocol):
 
     def summarize(self, data: Data, draws: Draws, summary: Summary, /) -> None:
         """``forward``, reduced over the draws in memory that does not grow with the rows."""
+
+
+def evaluate(engine: Engine, data: Data, weights: np.ndarray, scales: np.ndarray) -> Evaluation:
+    """At some weights, [point, size] or [size], under one set of scales."""
+    weights = np.array(weights, dtype=np.float32, ndmin=2, order="C")
+    evaluation = Evaluation.at(weights, np.tile(scales, (len(weights), 1)))
+    engine.value_and_grad(data, evaluation)
+    return evaluation

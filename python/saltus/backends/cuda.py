@@ -5,7 +5,6 @@ launch, and brings back the chains and that launch's draws. The data are uploade
 """
 
 import contextlib
-import dataclasses
 import importlib
 import time
 from collections.abc import Iterator
@@ -13,22 +12,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from saltus.backends.contract import (
-    MOVING,
-    Ascent,
-    Chains,
-    Draws,
-    Dynamics,
-    Evaluation,
-    Pullback,
-    Readout,
-    Summary,
-    Trace,
-)
-from saltus.model import devices
-from saltus.model.arrays import panel_runs
-from saltus.model.data import Data, Sparse, Strided
-from saltus.model.table import Table
+from saltus.backends import contract
+from saltus.backends.contract import MOVING, Chains, Draws, Dynamics, Readout, Summary, Trace
+from saltus.data import devices
+from saltus.data.arrays import panel_runs
+from saltus.data.rows import Data, Sparse, Strided
+from saltus.lowering.program import Program
 
 # The most that one launch's draws, or one piece of a prediction, may take on the device.
 BUFFER_BYTES = 1 << 28
@@ -68,14 +57,14 @@ class _Readouts(NamedTuple):
     draws: int
     rows: int
     means: Any = None
-    spreads: Any = None
+    aleatorics: Any = None
     log_likelihoods: Any = None
 
 
 class CudaEngine:
-    def __init__(self, table: Table, cancel: np.ndarray) -> None:
+    def __init__(self, program: Program, cancel: np.ndarray) -> None:
         self._cupy = cupy = devices.cupy()
-        self._table, self._cancel = table, cancel
+        self._program, self._cancel = program, cancel
         # Both belong to the calling thread, and runs go on in another.
         self._device, self._stream = cupy.cuda.Device(), cupy.cuda.get_current_stream()
         self._device_cancel = cupy.zeros(1, np.int32)
@@ -92,7 +81,7 @@ class CudaEngine:
 
         module = importlib.import_module("saltus._cuda")
         try:
-            yield module.Engine(self._table, self._stream.ptr, allocate, self._device_cancel)
+            yield module.Engine(self._program, self._stream.ptr, allocate, self._device_cancel)
         finally:
             self._wait()
 
@@ -110,14 +99,11 @@ class CudaEngine:
         self._stream.synchronize()
 
     def _upload(self, record: _Record) -> _Record:
-        fields = vars(record) if isinstance(record, Chains) else record._asdict()
         moved: dict[str, Any] = {
             k: self._cupy.asarray(v, order="C") if isinstance(v, np.ndarray) else self._upload(v)
-            for k, v in fields.items()
+            for k, v in record._asdict().items()
             if isinstance(v, np.ndarray | Sparse | Strided)
         }
-        if isinstance(record, Chains):
-            return dataclasses.replace(record, **moved)
         return record._replace(**moved)
 
     def _data(self, data: Data) -> Data:
@@ -132,72 +118,53 @@ class CudaEngine:
             if getattr(local, name) is not None:
                 getattr(local, name)[...] = getattr(remote, name).get()
 
-    def value_and_grad(self, data: Data, evaluation: Evaluation) -> None:
+    def _call(self, operation: str, data: Data, *records: tuple[Any, tuple[str, ...]]) -> None:
+        """With each record, the names of the fields that the kernel writes."""
         with self._device, self._stream:
-            remote = self._upload(evaluation)
+            remotes = [self._upload(record) for record, _ in records]
             with self._launching() as kernels:
-                kernels.value_and_grad(self._data(data), remote)
-            self._download(remote, evaluation, Evaluation._fields[2:])
+                getattr(kernels, operation)(self._data(data), *remotes)
+            for remote, (record, names) in zip(remotes, records, strict=True):
+                self._download(remote, record, names)
+
+    def value_and_grad(self, data: Data, evaluation: contract.Evaluation) -> None:
+        self._call("value_and_grad", data, (evaluation, evaluation._fields[2:]))
+
+    def gibbs(self, data: Data, chains: Chains) -> None:
+        self._call("gibbs", data, (chains, MOVING))
+
+    def optimize(self, data: Data, chains: Chains, schedule: contract.AdamSchedule) -> None:
+        self._call("optimize", data, (chains, MOVING), (schedule, schedule._fields[3:]))
+
+    def pullback(self, data: Data, pullback: contract.Pullback) -> None:
+        self._call("pullback", data, (pullback, pullback._fields[2:]))
 
     def advance(
-        self,
-        data: Data,
-        chains: Chains,
-        dynamics: Dynamics,
-        trace: Trace,
-        first: int,
-        count: int,
-        thin: int,
+        self, data: Data, chains: Chains, dynamics: Dynamics, trace: Trace, slots: slice
     ) -> None:
-        kept = {
-            name: array for name in Trace._fields[:4] if (array := getattr(trace, name)) is not None
-        }
+        kept = {k: v for k in Trace._fields[:4] if (v := getattr(trace, k)) is not None}
         most = max(BUFFER_BYTES // sum(array[:, :1].nbytes for array in kept.values()), 1)
         with self._device, self._stream:
             remote = self._upload(chains)
-            power = None if trace.power is None else self._cupy.asarray(trace.power)
-            for start in range(first, first + count, most):
-                slots = slice(start, min(start + most, first + count))
-                buffers = {k: self._cupy.empty(v[:, slots].shape, v.dtype) for k, v in kept.items()}
-                gains = None if trace.gains is None else self._cupy.asarray(trace.gains[slots])
-                window = Trace(**buffers, power=power, gains=gains)
+            for start in range(slots.start, slots.stop, most):
+                some = slice(start, min(start + most, slots.stop))
+                buffers = {k: self._cupy.empty(v[:, some].shape, v.dtype) for k, v in kept.items()}
+                gains = None if trace.gains is None else trace.gains[some]
+                window = self._upload(trace._replace(**buffers, gains=gains))
                 with self._launching() as kernels:
-                    kernels.advance(
-                        self._data(data), remote, dynamics, window, 0, slots.stop - start, thin
-                    )
+                    every = slice(0, some.stop - start)
+                    kernels.advance(self._data(data), remote, dynamics, window, every)
                 for name, array in kept.items():
-                    array[:, slots] = buffers[name].get()
-                self._download(window, trace, ("power",))
+                    array[:, some] = buffers[name].get()
+                self._download(window, trace, ("squared_gradients",))
                 del buffers, window
             self._download(remote, chains, MOVING)
-
-    def gibbs(self, data: Data, chains: Chains) -> None:
-        with self._device, self._stream:
-            remote = self._upload(chains)
-            with self._launching() as kernels:
-                kernels.gibbs(self._data(data), remote)
-            self._download(remote, chains, MOVING)
-
-    def optimize(self, data: Data, chains: Chains, ascent: Ascent) -> None:
-        with self._device, self._stream:
-            remote, schedule = self._upload(chains), self._upload(ascent)
-            with self._launching() as kernels:
-                kernels.optimize(self._data(data), remote, schedule)
-            self._download(remote, chains, MOVING)
-            self._download(schedule, ascent, ("log_sds", "moments", "objective"))
-
-    def pullback(self, data: Data, pullback: Pullback) -> None:
-        with self._device, self._stream:
-            remote = self._upload(pullback)
-            with self._launching() as kernels:
-                kernels.pullback(self._data(data), remote)
-            self._download(remote, pullback, Pullback._fields[2:])
 
     def _read(self, data: Data, draws: Draws, readout: Readout) -> Any:
         """``forward`` into device memory, with as many draws there at a time as fit the buffer."""
         count = len(draws.weights)
-        values = self._cupy.empty((count, data.rows, readout.columns(self._table)), np.float32)
-        most = max(BUFFER_BYTES // (4 * self._table.size), 1)
+        values = self._cupy.empty((count, data.rows, readout.columns(self._program)), np.float32)
+        most = max(BUFFER_BYTES // (4 * self._program.size), 1)
         for start in range(0, count, most):
             some = self._upload(draws.some(slice(start, start + most)))
             with self._launching() as kernels:
@@ -210,7 +177,7 @@ class CudaEngine:
             out[...] = self._read(data, draws, readout).get()
 
     def summarize(self, data: Data, draws: Draws, summary: Summary) -> None:
-        count, columns = len(draws.weights), Readout.MEAN.columns(self._table)
+        count, columns = len(draws.weights), Readout.MEAN.columns(self._program)
         with self._device, self._stream:
             if draws.weights.nbytes <= BUFFER_BYTES:
                 draws = self._upload(draws)
@@ -223,8 +190,9 @@ class CudaEngine:
             terms = self._read(data, draws, Readout.LOG_LIKELIHOOD)
             readouts = readouts._replace(log_likelihoods=terms)
         if summary.moments is not None or summary.quantiles is not None:
-            means, spreads = (self._read(data, draws, r) for r in (Readout.MEAN, Readout.SPREAD))
-            readouts = readouts._replace(means=means, spreads=spreads)
+            means = self._read(data, draws, Readout.MEAN)
+            aleatorics = self._read(data, draws, Readout.ALEATORIC)
+            readouts = readouts._replace(means=means, aleatorics=aleatorics)
         remote = self._upload(summary)
         with self._launching() as kernels:
             kernels.reduce(readouts, remote)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from saltus.api.posterior import Posterior
 from saltus.bridges import torch as bridge
-from saltus.posterior.posterior import Posterior
 
 try:
     from botorch.models.ensemble import EnsembleModel
@@ -23,7 +23,7 @@ class FunctionModel(EnsembleModel):
                 "FunctionModel needs a posterior of numbers, but this one has classes."
             )
         self._functions = bridge.functions(posterior.functions(n, seed))
-        self._num_outputs = posterior._problem.targets.count
+        self._num_outputs = posterior._fit.lowered.targets.count
 
     def forward(self, X: Any) -> Any:
         """From [..., q, input] to [..., function, q, target]."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from saltus.inference.target import Target
+from saltus.api.target import Target
 
 try:
     import jax
@@ -24,9 +24,8 @@ def _on_host(
     results = [jax.ShapeDtypeStruct(theta.shape[:-1] + shape, theta.dtype) for shape in shapes]
 
     def call(theta: Any, *more: Any) -> list[np.ndarray]:
-        return [
-            np.asarray(each, theta.dtype) for each in function(*map(np.asarray, (theta, *more)))
-        ]
+        arrays = map(np.asarray, (theta, *more))
+        return [np.asarray(each, theta.dtype) for each in function(*arrays)]
 
     return jax.pure_callback(call, results, theta, *more, vmap_method="broadcast_all")
 
@@ -59,9 +58,8 @@ def forward(target: Target, X: Any = None) -> Callable[[Any], Any]:
         return _on_host(lambda theta: [network(theta)], [network.shape], theta)[0]
 
     def backward(theta: Any, cotangents: Any) -> Any:
-        return tuple(
-            _on_host(lambda *each: [network.pullback(*each)], [(target.size,)], theta, cotangents)
-        )
+        shapes: Any = [(target.size,)]
+        return tuple(_on_host(lambda *each: [network.pullback(*each)], shapes, theta, cotangents))
 
     function = jax.custom_vjp(outputs)
     function.defvjp(lambda theta: (outputs(theta), theta), backward)

@@ -57,9 +57,8 @@ def from_torch(sequential: Any) -> tuple[MLP, dict[str, np.ndarray]]:
         return parameter.detach().cpu().double().numpy()
 
     biases = None if linear[0].bias is None else [values(layer.bias) for layer in linear]
-    return _network(
-        [values(layer.weight).T for layer in linear], biases, _OF_TORCH[next(iter(names), "Tanh")]
-    )
+    activation = _OF_TORCH[next(iter(names), "Tanh")]
+    return _network([values(layer.weight).T for layer in linear], biases, activation)
 
 
 def from_sklearn(mlp: Any) -> tuple[MLP, dict[str, np.ndarray]]:

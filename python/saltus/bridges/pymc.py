@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from saltus.inference.target import Target
+from saltus.api.target import Target
 
 try:
     from pytensor import gradient, graph, tensor

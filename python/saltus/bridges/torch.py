@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from saltus.inference.target import Target
-from saltus.posterior.functions import Functions
+from saltus.api.functions import Functions
+from saltus.api.target import Target
 
 try:
     import torch

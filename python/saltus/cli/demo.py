@@ -39,9 +39,8 @@ def run(backend: str, draws: int, seed: int) -> None:
         X, y, test_size=0.3, random_state=0, stratify=y
     )
     # Pixels already share one scale, and standardising would magnify those that are rarely lit.
-    model = sl.Model(
-        sl.MLP(hidden=(32,)), likelihood=sl.likelihoods.Categorical(), standardize=False
-    )
+    labels = sl.likelihoods.Categorical()
+    model = sl.Model(sl.MLP(hidden=(32,)), likelihood=labels, standardize=False)
     echo(f"Sampling a 64-32-10 network on {len(y_train):,} handwritten digits")
     posterior = sl.sample(
         model, X_train / 8 - 0.5, y_train, warmup=draws, draws=draws, seed=seed, backend=backend
@@ -57,8 +56,7 @@ def run(backend: str, draws: int, seed: int) -> None:
     _calibration(proba.max(axis=1), right)
 
     echo("\nThe least certain digits\n")
-    cards = [
-        _card(X_test[i], y_test[i], proba[i]) for i in np.argsort(-predictive.entropy)[:_SHOWN]
-    ]
+    least_sure = np.argsort(-predictive.entropy)[:_SHOWN]
+    cards = [_card(X_test[i], y_test[i], proba[i]) for i in least_sure]
     for line in zip(*cards, strict=True):
         echo("".join(part.ljust(16) for part in line).rstrip())

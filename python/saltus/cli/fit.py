@@ -9,13 +9,15 @@ import numpy as np
 import pandas as pd
 from typer import echo
 
-import saltus as sl
-from saltus import scores
+from saltus import arguments, scores
 from saltus.cli.options import notice
 from saltus.cli.targets import choose_task, read_labels
-from saltus.model import arguments
+from saltus.data.arrays import DataWarning
+from saltus.data.observations import Observations
+from saltus.estimators.base import Estimator, Training
+from saltus.estimators.classifier import BNNClassifier
+from saltus.estimators.regressor import BNNRegressor
 from saltus.tabular import cells
-from saltus.tabular.encoder import Encoder
 
 _ROWS_TO_ASSESS = 20_000
 _GROUP_HOLDOUT = 0.2
@@ -53,11 +55,9 @@ def _held_out(
         held[next(splitter.split(held, groups=keys.to_numpy(dtype=object)))[1]] = True
         return held
     codes = np.zeros(count) if labels is None else pd.factorize(labels, sort=True)[0]
-    for code in np.unique(codes):
-        rows = np.flatnonzero(codes == code)
-        held[random.choice(rows, min(round(share * len(rows)), len(rows) - 1), replace=False)] = (
-            True
-        )
+    for rows in pd.Series(codes).groupby(codes).indices.values():
+        size = min(round(share * len(rows)), len(rows) - 1)
+        held[random.choice(rows, size, replace=False)] = True
     if not held.any():
         raise ValueError(f"--holdout {share} of {count:,} rows leaves none to score on.")
     return held
@@ -72,12 +72,22 @@ def _not_negative(column: pd.Series) -> np.ndarray:
 
 def _show_columns(table: pd.DataFrame, roles: Roles, notes: dict[Any, str]) -> None:
     notes = notes | dict.fromkeys(roles.drop, "left out: dropped")
-    notes |= {
-        getattr(roles, role): f"the {role}" for role in ("error", "weight", "group", "target")
-    }
+    for role in ("error", "weight", "group", "target"):
+        notes[getattr(roles, role)] = f"the {role}"
     width = min(max(len(name) for name in table.columns), 40)
     for name in table.columns:
         echo(f"  {name:<{width}}  {notes[name]}")
+
+
+def _run(estimator: Estimator, training: Training, out: Path) -> Estimator:
+    try:
+        return estimator._run(training)
+    except KeyboardInterrupt as interrupt:
+        if posterior := getattr(interrupt, "posterior", None):
+            partial = out.with_stem(f"{out.stem}.partial")
+            estimator._adopt(posterior, **training.findings).save(partial)
+            notice(f"Interrupted. The {posterior.draws:,} draws a chain so far are in {partial}.")
+        raise
 
 
 def run(
@@ -112,28 +122,26 @@ def run(
         share = arguments.fraction("--holdout", _GROUP_HOLDOUT if holdout is None else holdout)
         groups = table[roles.group] if roles.group else None
         held = _held_out(len(y), share, groups, y if classifies else None, settings["random_state"])
-    # This reads every row, so that a bad cell stops the command before the fit, and not after it.
-    notes = Encoder.fit(X).describe()
+    kind = BNNClassifier if classifies else BNNRegressor
+    estimator = kind(verbose=sys.stderr.isatty(), **settings)
+    with warnings.catch_warnings(action="always", category=DataWarning):
+        training = estimator._prepare(X[~held], Observations(y, **extras).of_rows(~held))
+    encoder = training.job.encoder
+    assert encoder is not None
+    if held.any():  # So that a bad cell stops the command before the fit, and not after it.
+        encoder.transform(X[held])
     echo(f"Read {len(y):,} rows and {table.shape[1]} columns:")
-    _show_columns(table, roles, notes)
+    _show_columns(table, roles, encoder.describe())
     echo(f"Task: {task} of {roles.target!r}, since {reason}. --task overrides that.")
-
-    estimator = (sl.BNNClassifier if classifies else sl.BNNRegressor)(
-        verbose=sys.stderr.isatty(), **settings
-    )
-    with warnings.catch_warnings(action="ignore", category=sl.DataWarning):
-        estimator.fit(X[~held], y[~held], **{key: values[~held] for key, values in extras.items()})
-    posterior = estimator.posterior_
-    if not roles.weight and (copies := (~held).sum() - posterior.rows):
-        notice(f"{copies:,} rows are exact copies, and are left out. With --weight, all count.")
-    exact = "exact" if posterior._record.exact else "approximate"
+    posterior = _run(estimator, training, out).posterior_
+    exact = "exact" if posterior._fit.exact else "approximate"
     echo(
         f"Fitted {posterior.rows:,} rows by {posterior.method} ({exact}) in "
         f"{posterior.seconds:.1f} s."
     )
 
     rows = np.flatnonzero(held)
-    source = f"held-out {'groups of ' + roles.group if roles.group else 'rows'}"
+    source = f"rows from held-out groups of {roles.group}" if roles.group else "held-out rows"
     if posterior.classes is not None and (unseen := ~np.isin(y[rows], posterior.classes)).any():
         notice(
             f"{unseen.sum():,} held-out rows are of classes that the fit never saw, and are not "
@@ -144,16 +152,11 @@ def run(
     if not is_held_out:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(~held))[:_ROWS_TO_ASSESS]
         source = "training rows"
-    assessment = scores.assess(
-        estimator.predictive(X.iloc[rows]), y[rows], roles.target, source, is_held_out
-    )
-    estimator.assessment_ = assessment
+    predictive = estimator.predictive(X.iloc[rows])
+    assessment = scores.assess(predictive, y[rows], roles.target, source, is_held_out)
+    estimator._adopt(posterior, assessment_=assessment)
     advice = "" if is_held_out else ", which flatter it (--holdout 0.2 does not)"
-    echo(
-        f"On {len(rows):,} {source}{advice}:".replace(
-            "held-out groups", "rows from held-out groups"
-        )
-    )
+    echo(f"On {len(rows):,} {source}{advice}:")
     for name, value in assessment.scores.items():
         echo(f"  {name:<30}{value:.4g}")
     estimator.save(out)

@@ -1,5 +1,6 @@
 """The ``saltus`` command and its subcommands."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -89,6 +90,7 @@ def fit(
             "--resume", help="Goes on with the run in --directory. More --effort adds draws."
         ),
     ] = False,
+    scheduler: Annotated[str | None, typer.Option(help="A Dask cluster's address.")] = None,
     backend: Backend = "auto",
     threads: Threads = None,
     separator: Separator = None,
@@ -100,20 +102,18 @@ def fit(
     from saltus.cli.fit import Roles, run
     from saltus.tabular.files import Reading, read_table
 
-    with plain_errors():
+    with plain_errors(), contextlib.ExitStack() as stack:
         check_output(out, data)
         roles = Roles(target, group, weight, error, drop or [], categorical or [])
         reading = Reading(separator, decimal, encoding, sheet)
         table = read_table(data, [target], reading, also=roles.not_inputs + roles.categorical)
         settings = {"method": method, "effort": effort, "random_state": seed, "backend": backend}
-        run(
-            table,
-            roles,
-            task,
-            holdout,
-            out,
-            settings | {"n_jobs": threads, "directory": directory, "resume": resume},
-        )
+        settings |= {"n_jobs": threads, "directory": directory, "resume": resume}
+        if scheduler is not None:
+            from saltus.backends.dask.cluster import connect
+
+            settings["client"] = stack.enter_context(connect(scheduler))
+        run(table, roles, task, holdout, out, settings)
 
 
 @app.command()
@@ -133,8 +133,8 @@ def predict(
     sheet: Sheet = None,
 ) -> None:
     """Write each row's prediction and interval, as CSV."""
+    from saltus.arguments import fraction
     from saltus.cli.predict import input_names, load_estimator, run
-    from saltus.model.arguments import fraction
     from saltus.tabular.files import Reading, read_table
 
     with plain_errors():
@@ -164,7 +164,7 @@ def report(
     """Write one HTML page with the verdict, calibration, errors and relevance."""
     from saltus.cli.predict import input_names, load_estimator
     from saltus.cli.report import assess, page
-    from saltus.storage.atomic import replacing
+    from saltus.io.atomic import replacing
     from saltus.tabular.files import Reading, read_table
 
     with plain_errors():

@@ -56,7 +56,7 @@ def plain_errors() -> Iterator[None]:
 
 
 def check_output(out: Path, *inputs: Path | None) -> None:
-    from saltus.storage.atomic import check_writable
+    from saltus.io.atomic import check_writable
 
     check_writable(out)
     if out.exists() and any(each and each.exists() and out.samefile(each) for each in inputs):

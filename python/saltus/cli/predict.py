@@ -10,7 +10,7 @@ import pandas as pd
 import saltus as sl
 from saltus.cli.options import notice
 from saltus.estimators.base import Estimator
-from saltus.storage.atomic import replacing
+from saltus.io.atomic import replacing
 from saltus.tabular import cells
 
 

@@ -1,6 +1,7 @@
 """``sl.BNNClassifier``."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,14 +11,17 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
-from saltus.estimators.base import Estimator, Rows
+from saltus import arguments
+from saltus.data.observations import Observations
+from saltus.data.targets import distinct
+from saltus.estimators.base import Estimator, Rows, Training
 from saltus.estimators.sharpness import choose_sharpness
-from saltus.model import arguments
-from saltus.model.likelihoods import Bernoulli, Categorical, Likelihood
-from saltus.model.targets import distinct
+from saltus.model.likelihoods.base import Likelihood
+from saltus.model.likelihoods.labels import Bernoulli, Categorical
 from saltus.posterior.predictive import ClassPredictive
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BNNClassifier(ClassifierMixin, Estimator):
     """A Bayesian neural network for labels, which needs no settings.
 
@@ -38,53 +42,24 @@ class BNNClassifier(ClassifierMixin, Estimator):
             them back.
     """
 
-    def __init__(
-        self,
-        *,
-        method: Any = "auto",
-        effort: float = 1.0,
-        hidden_layer_sizes: Any = None,
-        activation: str | None = None,
-        prior: Any = None,
-        class_weight: Any = None,
-        class_proportions: Any = None,
-        calibrate: bool = True,
-        warm_start: bool = False,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-        verbose: bool = False,
-        directory: Any = None,
-        resume: bool = False,
-    ) -> None:
-        self.method = method
-        self.effort = effort
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.prior = prior
-        self.class_weight = class_weight
-        self.class_proportions = class_proportions
-        self.calibrate = calibrate
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
-        self.verbose = verbose
-        self.directory = directory
-        self.resume = resume
+    _task = "classification"
+    class_weight: Any = None
+    class_proportions: Any = None
+    calibrate: bool = True
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """As ``BNNRegressor.fit``."""
-        y = (
-            y
-            if y is None
-            else column_or_1d(np.asarray(y, dtype=object) if isinstance(y, list) else y, warn=True)
-        )
-        rows, seed = self._rows(X, y, sample_weight), self._seed()
-        if rows.y.dtype == object:
+        return self._run(self._prepare(X, Observations(y, sample_weight)))
+
+    def _prepare(self, X: Any, given: Observations) -> Training:
+        if (y := given.y) is not None:
+            y = column_or_1d(np.asarray(y, dtype=object) if isinstance(y, list) else y, warn=True)
+        rows, seed = self._rows(X, given._replace(y=y)), self._seed()
+        if rows.given.y.dtype == object:
             # Whole numbers and booleans that stood beside missing labels get their type back.
-            rows = rows._replace(y=pd.Series(rows.y).infer_objects().to_numpy())
-        classes, codes = distinct(rows.y)
+            labels = pd.Series(rows.given.y).infer_objects().to_numpy()
+            rows = rows._replace(given=rows.given._replace(y=labels))
+        classes, codes = distinct(rows.given.y)
         check_classification_targets(
             classes[:20] if classes.dtype.kind != "f" else classes[np.argsort(classes % 1)[-20:]]
         )
@@ -92,31 +67,36 @@ class BNNClassifier(ClassifierMixin, Estimator):
             raise ValueError(
                 f"y has only one class, {classes.tolist()[0]!r}, and needs two or more."
             )
-        totals = np.bincount(codes, rows.weights)
+        totals = np.bincount(codes, rows.given.sample_weight)
 
         if self.class_proportions is not None:
             kept = _select(codes, _shares(self.class_proportions, classes), seed)
             rows, codes = rows.where(kept), codes[kept]
         if self.class_weight is not None:
             rows = self._reweighted(rows, classes, codes)
-        calibrate = arguments.flag("calibrate", self.calibrate)
-        self._fit(rows, seed)
-        self.sharpness_ = choose_sharpness(self.posterior_._record) if calibrate else 1.0
-        totals = totals[np.isin(classes, self.classes_)]
-        self.class_prior_ = totals / totals.sum()
+        arguments.flag("calibrate", self.calibrate)
+        training = self._training(rows, seed)
+        totals = totals[np.isin(classes, np.asarray(training.job.bound.targets.classes))]
+        training.findings.update(class_prior_=totals / totals.sum(), sharpness_=1.0)
+        return training
+
+    def _run(self, training: Training) -> Self:
+        super()._run(training)
+        self.sharpness_ = choose_sharpness(self.posterior_._fit) if self.calibrate else 1.0
         return self
 
     def _reweighted(self, rows: Rows, classes: np.ndarray, codes: np.ndarray) -> Rows:
-        options = {"classes": classes, "y": rows.y, "sample_weight": rows.weights}
+        options = {"classes": classes, "y": rows.given.y, "sample_weight": rows.given.sample_weight}
         factors = compute_class_weight(self.class_weight, **options)
         if not (np.all(factors >= 0) and np.isfinite(factors).all() and factors.any()):
             raise ValueError(
                 f"class_weight needs weights that are not negative, but is {self.class_weight}."
             )
-        weights = rows.weights * factors[codes]
+        weights = rows.given.sample_weight * factors[codes]
         # A larger total would claim more evidence than the rows hold.
-        weights *= rows.weights.sum(dtype=np.float64) / weights.sum()
-        return rows._replace(weights=weights).where(weights > 0)
+        weights *= rows.given.sample_weight.sum(dtype=np.float64) / weights.sum()
+        given = rows.given._replace(sample_weight=weights.astype(np.float32))
+        return Rows(rows.X, given).where(weights > 0)
 
     def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
         count = len(np.unique(y))
@@ -147,9 +127,8 @@ def _shares(proportions: Any, classes: np.ndarray) -> np.ndarray:
             f"class_proportions must be 'balanced' or a dict with the keys {labels}, but is "
             f"{proportions!r}."
         )
-    return np.array(
-        [arguments.positive(f"class_proportions[{k!r}]", proportions[k]) for k in labels]
-    )
+    name = "class_proportions[{!r}]"
+    return np.array([arguments.positive(name.format(k), proportions[k]) for k in labels])
 
 
 def _select(codes: np.ndarray, shares: np.ndarray, seed: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from saltus.model import sparse
+from saltus.data import sparse
 
 _COPIES_A_REPLICATE, _LEAST_SHARE = 9, 0.02
 # With fewer, as in a small design without noise, the repeats are most of what is known.

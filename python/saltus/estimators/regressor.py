@@ -1,21 +1,25 @@
 """``sl.BNNRegressor``."""
 
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from saltus.estimators import recipe
-from saltus.estimators.base import Estimator, Rows
-from saltus.model import arguments, arrays
-from saltus.model.likelihoods import Heteroscedastic, Likelihood
-from saltus.model.scaling import Scaling
+from saltus import arguments
+from saltus.data import arrays
+from saltus.data.observations import Observations
+from saltus.data.scaling import Scaling
+from saltus.estimators import defaults
+from saltus.estimators.base import Estimator, Training
+from saltus.model.likelihoods.base import LABELS, Likelihood
 
 # A target counts towards the scale as if it lay at most this many ranges of the middle 90% outside
 # it.
 _FARTHEST = 3
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class BNNRegressor(RegressorMixin, Estimator):
     """A Bayesian neural network for numbers, which needs no settings.
 
@@ -35,42 +39,15 @@ class BNNRegressor(RegressorMixin, Estimator):
         verbose: Whether to show a progress bar.
         directory: As for ``sl.sample``.
         resume: Whether to go on with the run in ``directory``. With more effort, it adds draws.
+        client: A ``dask.distributed.Client``, whose workers share the chains.
 
     Attributes:
         posterior_: The ``Posterior``. It takes tables as this estimator does.
         method_: The name of the method that ran.
     """
 
-    def __init__(
-        self,
-        *,
-        method: Any = "auto",
-        effort: float = 1.0,
-        hidden_layer_sizes: Any = None,
-        activation: str | None = None,
-        prior: Any = None,
-        likelihood: Likelihood | None = None,
-        warm_start: bool = False,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        backend: str = "auto",
-        verbose: bool = False,
-        directory: Any = None,
-        resume: bool = False,
-    ) -> None:
-        self.method = method
-        self.effort = effort
-        self.hidden_layer_sizes = hidden_layer_sizes
-        self.activation = activation
-        self.prior = prior
-        self.likelihood = likelihood
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.backend = backend
-        self.verbose = verbose
-        self.directory = directory
-        self.resume = resume
+    _task = "regression"
+    likelihood: Likelihood | None = None
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -85,24 +62,27 @@ class BNNRegressor(RegressorMixin, Estimator):
             sample_weight: How many times each row counts. With it, copies count too.
             y_error: The sd of each target's known measurement error.
         """
-        rows = self._rows(X, y, sample_weight, y_error)
-        rows = rows._replace(y=arrays.finite_numbers("y", rows.y))
-        return self._fit(rows, self._seed(), drop_copies=sample_weight is None)
+        return self._run(self._prepare(X, Observations(y, sample_weight, y_error)))
+
+    def _prepare(self, X: Any, given: Observations) -> Training:
+        rows = self._rows(X, given)
+        rows = rows._replace(given=rows.given._replace(y=arrays.finite_numbers("y", rows.given.y)))
+        return self._training(rows, self._seed(), drop_copies=given.sample_weight is None)
 
     def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
-        likelihood = self.likelihood or recipe.noise(recipe.resolve(self.method))
+        likelihood = self.likelihood or defaults.noise(defaults.resolve(self.method))
         arguments.instance("likelihood", likelihood, Likelihood, "likelihoods.Gaussian()")
-        if likelihood.takes == "labels":
+        if likelihood.support is LABELS:
             raise ValueError(f"likelihood is {likelihood}, which is for labels. Use BNNClassifier.")
-        return likelihood, y.size // len(y) * (2 if isinstance(likelihood, Heteroscedastic) else 1)
+        return likelihood, likelihood.output_count(y.size // len(y), 0)
 
-    def _y_scaling(self, rows: Rows) -> Scaling:
+    def _y_scaling(self, given: Observations) -> Scaling:
         """One wild target must not shrink all the others to nothing."""
-        y = rows.y.reshape(len(rows.y), -1).astype(np.float64)
+        y = given.y.reshape(len(given.y), -1).astype(np.float64)
         low = np.quantile(y, 0.05, 0, method="higher")
         high = np.quantile(y, 0.95, 0, method="lower")
         reach = np.where(high > low, _FARTHEST * (high - low), np.inf)
-        return Scaling.fit(y.clip(low - reach, high + reach), rows.weights, centered=True)
+        return Scaling.fit(y.clip(low - reach, high + reach), given.sample_weight, centered=True)
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """The mean and, if asked for, the sd of a new observation, noise included."""

@@ -4,37 +4,34 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from saltus.estimators.base import Estimator
-from saltus.estimators.classifier import BNNClassifier
-from saltus.estimators.regressor import BNNRegressor
-from saltus.inference.approximations import APPROXIMATIONS
-from saltus.posterior import saving
-from saltus.posterior.posterior import Posterior
+from saltus.io import schema
 from saltus.scores import Assessment, Calibration
-from saltus.storage import container
-from saltus.tabular import encoder
 
-RECORDS = (*encoder.RECORDS, Assessment, Calibration, *APPROXIMATIONS)
-_TASKS = {"regression": BNNRegressor, "classification": BNNClassifier}
+TAGS: schema.Tags = {
+    **schema.TAGS,
+    "assessment": (
+        Assessment,
+        "target source held_out rows scores calibration confusion residuals",
+    ),
+    "calibration": (Calibration, "claimed observed rows"),
+}
 _FINDINGS = ("class_prior_", "sharpness_", "assessment_")
 
 
-def save(estimator: Estimator, path: container.FilePath) -> None:
-    task = next(name for name, kind in _TASKS.items() if isinstance(estimator, kind))
-    # A subclass's own settings stay behind.
-    settings = {name: getattr(estimator, name) for name in _TASKS[task]().get_params()}
+def to_records(estimator: Any, task: str, names: list[str]) -> Any:
+    """With the settings of these names, so that a subclass's own stay behind."""
+    settings = {name: getattr(estimator, name) for name in names}
     if not isinstance(settings["random_state"], numbers.Integral):
         settings["random_state"] = None
-    # A path is of no use on another machine, and may be private.
-    settings |= {"directory": None, "resume": False}
+    # A path or a cluster is of no use on another machine, and may be private.
+    settings |= {"directory": None, "resume": False, "client": None}
     findings = {name: getattr(estimator, name) for name in _FINDINGS if hasattr(estimator, name)}
-    tree = {"estimator": {"task": task, "settings": settings, "findings": findings}}
-    container.write(path, saving.to_tree(estimator.posterior_._record) | tree)
+    return schema.to_records({"task": task, "settings": settings, "findings": findings}, TAGS)
 
 
-def from_tree(tree: Mapping[str, Any], posterior: Posterior) -> Estimator:
-    if not isinstance(posterior._problem.encoder, encoder.Encoder):
-        raise ValueError("the estimator has no preprocessing")
-    estimator = _TASKS[tree["task"]](**tree["settings"])._adopt(posterior)
+def from_records(records: Any, kinds: Mapping[str, type]) -> Any:
+    """The estimator, of the kind for its task, with its findings but no posterior yet."""
+    tree = schema.from_records(records, TAGS)
+    estimator = kinds[tree["task"]](**tree["settings"])
     vars(estimator).update({k: v for k, v in tree["findings"].items() if k in _FINDINGS})
     return estimator

@@ -8,28 +8,26 @@ import numpy as np
 from scipy.special import log_softmax
 
 from saltus.backends.contract import Readout
-from saltus.model.problem import Problem
-from saltus.posterior.record import Record
+from saltus.posterior.fit import Fit
 
 _POWERS = np.linspace(1, 2.5, 31)
 _ROWS, _LEAST_DRAWS, _LEAST_ROWS = 4096, 100, 100
 
 
-def choose_sharpness(record: Record) -> float:
+def choose_sharpness(fit: Fit) -> float:
     """1, unless a larger power gains more than its standard error.
 
     Only an exact posterior can be reweighted to leave a row out.
     """
-    problem, draws = record.problem, record.weights[..., 0].size
-    if not record.exact or draws < _LEAST_DRAWS or record.rows < _LEAST_ROWS:
+    draws = fit.weights[..., 0].size
+    if not fit.exact or draws < _LEAST_DRAWS or fit.rows < _LEAST_ROWS:
         return 1.0
-    assert isinstance(problem, Problem)
-    data = problem.subsample(_ROWS)
+    data = fit.training.subsample(_ROWS)
     labels, weights = data.targets_and_weights()
     # The subsample's weights stand for all rows, and leaving one out takes away only its own.
-    own = np.minimum(weights * data.rows / record.rows, 1)
+    own = np.minimum(weights * data.rows / fit.rows, 1)
     gains = np.empty((len(_POWERS), data.rows))
-    for rows, piece in record.mixture(data).pieces():
+    for rows, piece in fit.predictor(data).pieces():
         proba = piece.read(Readout.MEAN) + np.float64(1e-30)
         true = np.s_[:, np.arange(piece.data.rows), labels[rows, 0].astype(int)]
         left_out = np.log(np.einsum("dr,drc->rc", proba[true] ** -own[rows], proba))

@@ -1,1 +1,1 @@
-"""Descriptions of models and data, and their lowering to the flat arrays that kernels read."""
+"""Descriptions of networks, priors and likelihoods. They hold no data."""

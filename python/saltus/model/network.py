@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from saltus.model import arguments
+from saltus import arguments
+from saltus.model.layers import Activation, Dense, Layer
 
-# In the order of `Activation` in cpp/core/records.hpp.
-ACTIVATIONS = ("tanh", "relu", "silu", "gelu", "sigmoid")
+ACTIVATIONS = tuple(each.name.lower() for each in Activation if each != Activation.IDENTITY)
 
 
 @dataclass(frozen=True)
@@ -29,3 +29,14 @@ class MLP:
         object.__setattr__(self, "hidden", hidden)
         arguments.one_of("activation", self.activation, ACTIVATIONS)
         object.__setattr__(self, "bias", arguments.flag("bias", self.bias))
+
+    def layers(self, outputs: int) -> list[Layer]:
+        activation = Activation[self.activation.upper()]
+        hidden = [Dense(width, activation, self.bias) for width in self.hidden]
+        return [*hidden, Dense(outputs, bias=self.bias)]
+
+    @property
+    def roles(self) -> dict[str, str]:
+        """Of each group of weights, by its name, in their order in ``theta``."""
+        layers = enumerate(self.layers(1))
+        return {f"{p.prefix}{k}": p.role for k, layer in layers for p in layer.parameters((1,))}

@@ -1,18 +1,19 @@
 """Priors on a group of weights, and hyperpriors on their scales. All are centred on zero."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import ClassVar, TypeAlias
 
-from saltus.model import arguments
+from saltus import arguments
 
 
-class Family(IntEnum):
-    """A weight's density at unit scale, as in cpp/core/records.hpp."""
+class PriorFamily(IntEnum):
+    """A weight's density at unit scale."""
 
     NORMAL = 0
     LAPLACE = 1
     STUDENT_T = 2
+    FLAT = 3
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,19 @@ def check_scale(scale: Scale | None) -> None:
 class Prior:
     """What every prior offers. A scale of ``None`` is learned, around ``1 / sqrt(fan-in)``."""
 
-    family: ClassVar[Family]
+    family: ClassVar[PriorFamily]
     scale: Scale | None
 
     def __post_init__(self) -> None:
         check_scale(self.scale)
+
+    def default_scale(self, fan_in: int) -> Scale:
+        # The Gamma keeps a whole layer from sticking near zero.
+        return GammaPrecision(1.0, 1 / fan_in)
+
+    def resolved(self, fan_in: int) -> "Prior":
+        """With its scale spelled out."""
+        return replace(self, scale=self.scale or self.default_scale(fan_in))  # type: ignore[type-var]
 
 
 @dataclass(frozen=True)
@@ -61,7 +70,7 @@ class Normal(Prior):
     """Normal weights, with standard deviation ``scale``."""
 
     scale: Scale | None = None
-    family = Family.NORMAL
+    family = PriorFamily.NORMAL
 
 
 @dataclass(frozen=True)
@@ -69,7 +78,7 @@ class Laplace(Prior):
     """Weights with density ``exp(-|w| / scale) / (2 scale)``."""
 
     scale: Scale | None = None
-    family = Family.LAPLACE
+    family = PriorFamily.LAPLACE
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,7 @@ class StudentT(Prior):
 
     df: float = 4.0
     scale: Scale | None = None
-    family = Family.STUDENT_T
+    family = PriorFamily.STUDENT_T
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -94,7 +103,7 @@ class Cauchy(Prior):
     """Cauchy weights: Student-t with one degree of freedom."""
 
     scale: Scale | None = None
-    family = Family.STUDENT_T
+    family = PriorFamily.STUDENT_T
 
 
 @dataclass(frozen=True)
@@ -106,7 +115,11 @@ class Horseshoe(Prior):
     """
 
     scale: Scale | None = None
-    family = Family.NORMAL
+    family = PriorFamily.NORMAL
+
+    def default_scale(self, fan_in: int) -> Scale:
+        # This one must be free to go near zero.
+        return HalfCauchy(fan_in**-0.5)
 
 
 @dataclass(frozen=True)
@@ -124,3 +137,6 @@ class ARD:
         arguments.instance("prior", self.prior, Prior, "priors.Normal()")
         if not isinstance(self.local, Hyperprior):
             raise TypeError(f"local must be a GammaPrecision or HalfCauchy, but is {self.local!r}.")
+
+    def resolved(self, fan_in: int) -> "ARD":
+        return replace(self, prior=self.prior.resolved(fan_in))

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from saltus.backends.contract import Readout
-from saltus.model.data import Data
-from saltus.posterior.mixture import Mixture
-from saltus.posterior.record import Record, evenly_spaced
+from saltus.data.arrays import evenly_spaced
+from saltus.data.rows import Data
+from saltus.posterior.fit import Fit
+from saltus.posterior.predictor import Predictor
 
 MIN_DRAWS = 4
 _COPIED_WEIGHTS = 1 << 22
@@ -23,50 +24,43 @@ class Probe:
     noise: np.ndarray
 
     @classmethod
-    def of(cls, record: Record, data: Data, rows: int, draws: int) -> "Probe":
-        chains, kept = record.weights.shape[:2]
-        table = record.problem.table
+    def of(cls, fit: Fit, data: Data, rows: int, draws: int) -> "Probe":
+        chains, kept = fit.weights.shape[:2]
+        program = fit.lowered.program
         # Many chains or classes need fewer draws each, and must not take much memory.
-        draws = min(draws, max(MIN_DRAWS, 2**22 // (chains * rows * int(table.widths[-1]))))
+        draws = min(draws, max(MIN_DRAWS, 2**22 // (chains * rows * program.outputs)))
         data = data.some_rows(evenly_spaced(data.rows, rows))
-        labels = record.problem.targets.classes
+        labels = fit.lowered.targets.classes
 
-        def read(mixture: Mixture) -> tuple[np.ndarray, ...]:
-            means = mixture.read(Readout.MEAN).astype(np.float64)
-            variances = mixture.variances() if labels is None else means * (1 - means)
-            return means, variances, mixture.draws.noise
+        def read(predictor: Predictor) -> tuple[np.ndarray, ...]:
+            means = predictor.read(Readout.MEAN).astype(np.float64)
+            variances = predictor.variances() if labels is None else means * (1 - means)
+            return means, variances, predictor.draws.noise
 
-        if draws >= kept:
-            means, variances, noise = map(record.by_chain, read(record.mixture(data)))
-        else:
-            chosen = kept * np.arange(chains)[:, None] + evenly_spaced(kept, draws)
-            # Some draws at a time, since they are copied and may be on disk.
-            count = min(chosen.size * table.size // _COPIED_WEIGHTS + 1, chosen.size)
-            parts = [
-                read(record.mixture(data, some)) for some in np.array_split(chosen.ravel(), count)
-            ]
-            means, variances, noise = (
-                np.concatenate(each).reshape(*chosen.shape, *each[0].shape[1:])
-                for each in zip(*parts, strict=True)
-            )
+        chosen = kept * np.arange(chains)[:, None] + evenly_spaced(kept, draws)
+        # Some draws at a time, since they are copied and may be on disk.
+        count = min(chosen.size * program.size // _COPIED_WEIGHTS + 1, chosen.size)
+        parts = [read(fit.predictor(data, some)) for some in np.array_split(chosen.ravel(), count)]
+        means, variances, noise = (
+            np.concatenate(each).reshape(*chosen.shape, *each[0].shape[1:])
+            for each in zip(*parts, strict=True)
+        )
         if labels is not None:
             return cls(means, variances, noise[..., :0])
         # Very heavy tails have no variance, and then the scale stands in.
         variances = np.where(np.isinf(variances), noise[:, :, None] ** 2, variances)
-        learned = record.problem.model.likelihood.scale_name and table.learned[table.noise]
+        learned = program.learned[program.noise_span].any()
         return cls(means, variances, noise if learned else noise[..., :0])
 
-    def monte_carlo_error(self, record: Record) -> float:
+    def monte_carlo_error(self, fit: Fit) -> float:
         chains, draws = self.means.shape[:2]
         if max(chains, draws) < MIN_DRAWS:
             return float("nan")
         variance = self.means.var(axis=(0, 1)) + self.variances.mean(axis=(0, 1))
-        error = _variance_of_mean(self.means, record.superchains)
+        error = _variance_of_mean(self.means, fit.superchains)
         errors = [np.mean(error.sum(axis=-1) / (variance.sum(axis=-1) + 1e-300))]
-        if record.problem.model.likelihood.takes == "numbers" and self.noise.size:
-            errors += list(
-                _variance_of_mean(self.noise, record.superchains) / variance.mean(axis=0)
-            )
+        if fit.lowered.likelihood.additive_noise and self.noise.size:
+            errors += list(_variance_of_mean(self.noise, fit.superchains) / variance.mean(axis=0))
         return float(np.sqrt(np.nan_to_num(np.max(errors), nan=np.inf, posinf=np.inf)))
 
     def noise_fall(self) -> float:
@@ -78,14 +72,14 @@ class Probe:
         # From the lowest early draw to the highest late one, so that spread alone is no fall.
         return float(np.median(early.min(axis=1) / late.max(axis=1), axis=0).max())
 
-    def frozen_chains(self, record: Record) -> tuple[int, ...]:
+    def frozen_chains(self, fit: Fit) -> tuple[int, ...]:
         """Those whose predictions vary far less than the posterior's must."""
         chains, draws = self.means.shape[:2]
-        if draws < MIN_DRAWS or record.origin != "chains":
+        if draws < MIN_DRAWS or fit.origin != "chains":
             return ()
         own = self.means.var(axis=1).mean(axis=(1, 2))
         # With nothing to compare with, take the uncertainty that even a constant model would have.
-        least = self.variances.mean() / record.rows
+        least = self.variances.mean() / fit.rows
         expected = self.means.var(axis=(0, 1)).mean() if chains > 1 else least
         return tuple(np.flatnonzero(own < _FROZEN_SHARE * expected).tolist())
 
@@ -93,14 +87,12 @@ class Probe:
 def _variance_of_mean(values: np.ndarray, superchains: int | None) -> np.ndarray:
     """By batch means: whole chains catch separate modes, and their quarters catch drift."""
     chains, draws, *rest = values.shape
-    batches = [
-        values.reshape(count, -1, *rest) for count in (chains, superchains or 0) if count > 1
-    ]
+    counts = chains, superchains or 0
+    batches = [values.reshape(count, -1, *rest) for count in counts if count > 1]
     if draws >= 4:
         batches.append(values[:, draws % 4 :].reshape(chains * 4, -1, *rest))
-    return np.max(
-        [batch.mean(axis=1).var(axis=0, ddof=1) / len(batch) for batch in batches], axis=0
-    )
+    variances = [batch.mean(axis=1).var(axis=0, ddof=1) / len(batch) for batch in batches]
+    return np.max(variances, axis=0)
 
 
 def _nested_r_hat(values: np.ndarray) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from saltus.model.problem import Problem
-from saltus.posterior.record import Record
+from saltus.lowering.binding import BoundModel
+from saltus.posterior.fit import Fit
 
 try:
     import xarray
@@ -13,43 +13,33 @@ except ImportError as error:
 _DRAW = ("chain", "draw")
 
 
-def _dimensions(group: str, extra_axes: int) -> tuple[str, ...]:
-    """Layer k joins ``units_k`` to ``units_k+1``. Names of scales start with their group's."""
-    if group[0] not in "wb":
-        return _DRAW + ("target",) * extra_axes
-    layer = int(group.split("_")[0][1:])
-    both = f"units_{layer}", f"units_{layer + 1}"
-    return _DRAW + (both if group[0] == "w" else both[1:])[:extra_axes]
-
-
-def to_datatree(
-    record: Record, weights: dict[str, np.ndarray], scales: dict[str, np.ndarray], pointwise: bool
-) -> xarray.DataTree:
-    problem = record.problem
-    chains, draws = record.weights.shape[:2]
+def to_datatree(fit: Fit, pointwise: bool) -> xarray.DataTree:
+    lowered, weights, scales = fit.lowered, fit.named_weights(fit.weights), fit.named_scales()
+    chains, draws = fit.weights.shape[:2]
     coords = {"chain": np.arange(chains), "draw": np.arange(draws)}
-    variables = {name: (_dimensions(name, v.ndim - 2), v) for name, v in weights.items()}
-    for name, values in scales.items():
-        if problem.table.learned[problem.layout.scales[name].start]:
-            key = f"scale_{name}" if name[0] in "wb" else name
-            variables[key] = _dimensions(name, values.ndim - 2), values
-    inputs = {"units_0": [str(name) for name in problem.columns]} if problem.columns else {}
+    variables = {k: (_DRAW + block.dims, weights[k]) for k, block in lowered.layout.weights.items()}
+    learned = lowered.program.learned
+    for name, block in lowered.layout.scales.items():
+        if learned[block.start]:
+            key = name if block.role == "noise" else f"scale_{name}"
+            variables[key] = _DRAW + block.dims, scales[name]
+    inputs = {"units_0": [str(name) for name in lowered.columns]} if lowered.columns else {}
 
     groups = {
         "posterior": xarray.Dataset(variables, coords | inputs, {"inference_library": "saltus"}),
-        "sample_stats": xarray.Dataset({k: (_DRAW, v) for k, v in record.stats.items()}, coords),
+        "sample_stats": xarray.Dataset({k: (_DRAW, v) for k, v in fit.stats.items()}, coords),
     }
-    if not isinstance(problem, Problem):
+    if not isinstance(lowered, BoundModel):
         return xarray.DataTree.from_dict(groups)
-    coding = problem.targets
-    y = problem.data.targets_and_weights()[0] * coding.scaling.spread + coding.scaling.center
+    coding = lowered.targets
+    y = lowered.data.targets_and_weights()[0] * coding.scaling.sd + coding.scaling.center
     y = y if coding.classes is None else coding.classes[y.astype(int)]
     observed = (("row", "target"), y) if coding.count > 1 else (("row",), y[:, 0])
     groups["observed_data"] = xarray.Dataset({"y": observed})
     if pointwise:
-        values = np.empty((chains * draws, problem.data.rows))
-        for rows, piece in record.mixture(problem.data).pieces():
+        values = np.empty((chains * draws, lowered.data.rows))
+        for rows, piece in fit.predictor(lowered.data).pieces():
             values[:, rows] = piece.log_likelihood()
-        values = record.by_chain(values)
+        values = fit.by_chain(values)
         groups["log_likelihood"] = xarray.Dataset({"y": ((*_DRAW, "row"), values)}, coords)
     return xarray.DataTree.from_dict(groups)

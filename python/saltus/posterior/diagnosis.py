@@ -13,9 +13,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from saltus.model.data import Data
+from saltus.data.rows import Data
 from saltus.posterior.convergence import Probe, agreement
-from saltus.posterior.record import Record
+from saltus.posterior.fit import Fit
 
 # A mean that is off by this many predictive sds costs 0.02 in log-likelihood a row.
 MAX_ERROR = 0.2
@@ -144,16 +144,16 @@ class Diagnosis:
         return text
 
 
-def _count(record: Record, statistic: str) -> int:
-    return int(np.sum(record.stats.get(statistic, 0)))
+def _count(fit: Fit, statistic: str) -> int:
+    return int(np.sum(fit.stats.get(statistic, 0)))
 
 
-def _problems(record: Record, probe: Probe) -> tuple[float, tuple[str, ...]]:
+def _problems(fit: Fit, probe: Probe) -> tuple[float, tuple[str, ...]]:
     """The Monte Carlo error, and each reason not to trust the predictions."""
-    if record.origin == "optimum":
+    if fit.origin == "optimum":
         return float("nan"), ()
     problems = []
-    error = probe.monte_carlo_error(record)
+    error = probe.monte_carlo_error(fit)
     if np.isnan(error):
         problems.append("So few draws cannot be checked. Keep more, or run more chains.")
     elif error > MAX_ERROR:
@@ -166,15 +166,14 @@ def _problems(record: Record, probe: Probe) -> tuple[float, tuple[str, ...]]:
             f"The noise fell {fall:.1f}-fold during sampling, so the fit was still improving. "
             "Use a longer warmup."
         )
-    if frozen := probe.frozen_chains(record):
+    if frozen := probe.frozen_chains(fit):
         problems.append(
             f"Chain(s) {', '.join(map(str, frozen[:10]))} are frozen: they hardly ever moved. "
             "Use a longer warmup, a higher target_accept or a smaller step_size."
         )
     # Thinning gathers many transitions behind one draw, but their acceptance tells them apart.
     diverging = min(
-        np.mean(record.stats.get("diverging", 0)),
-        1 - np.mean(record.stats.get("acceptance_rate", 1)),
+        np.mean(fit.stats.get("diverging", 0)), 1 - np.mean(fit.stats.get("acceptance_rate", 1))
     )
     if diverging > MAX_DIVERGING:
         problems.append(
@@ -184,34 +183,32 @@ def _problems(record: Record, probe: Probe) -> tuple[float, tuple[str, ...]]:
     return error, tuple(problems)
 
 
-def quick_problems(record: Record) -> tuple[str, ...]:
+def quick_problems(fit: Fit) -> tuple[str, ...]:
     """The check at the end of every run, which must cost next to nothing."""
-    if record.digest is not None and record.digest.diagnosis is not None:
-        return record.digest.diagnosis.problems
-    return _problems(record, Probe.of(record, record.data, rows=64, draws=64))[1]
+    return _problems(fit, Probe.of(fit, fit.data, rows=64, draws=64))[1]
 
 
-def diagnose(record: Record, data: Data) -> Diagnosis:
-    chains, draws = record.weights.shape[:2]
-    probe = Probe.of(record, data, rows=128, draws=draws)
-    error, problems = _problems(record, probe)
+def diagnose(fit: Fit, data: Data) -> Diagnosis:
+    chains, draws = fit.weights.shape[:2]
+    probe = Probe.of(fit, data, rows=128, draws=draws)
+    error, problems = _problems(fit, probe)
     # One quantity a row: its most probable class, or each target in turn.
     rows, columns = probe.means.shape[2:]
-    labels = record.problem.targets.classes is not None
+    labels = fit.lowered.targets.classes is not None
     column = probe.means.mean(axis=(0, 1)).argmax(axis=-1) if labels else np.arange(rows) % columns
-    r_hat, ess = agreement(probe.means[:, :, np.arange(rows), column], record.superchains)
-    noise_r_hat = agreement(probe.noise, record.superchains)[0]
+    r_hat, ess = agreement(probe.means[:, :, np.arange(rows), column], fit.superchains)
+    noise_r_hat = agreement(probe.noise, fit.superchains)[0]
     return Diagnosis(
         problems=problems,
         monte_carlo_error=error,
         r_hat=r_hat,
         ess=ess,
         noise_r_hat=float(noise_r_hat.max()) if noise_r_hat.size else float("nan"),
-        divergences=_count(record, "diverging"),
-        depth_limit_hits=_count(record, "reached_max_treedepth"),
-        frozen_chains=probe.frozen_chains(record),
+        divergences=_count(fit, "diverging"),
+        depth_limit_hits=_count(fit, "reached_max_treedepth"),
+        frozen_chains=probe.frozen_chains(fit),
         draws=chains * draws,
-        method=record.method,
-        exact=record.exact,
-        origin=record.origin,
+        method=fit.method,
+        exact=fit.exact,
+        origin=fit.origin,
     )

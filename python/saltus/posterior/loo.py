@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from saltus.posterior.record import Record
+from saltus.posterior.fit import Fit
 
 MIN_DRAWS = 50  # to fit a tail to
 
@@ -18,13 +18,6 @@ def _total(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
     """A sum over rows, and its standard error."""
     mean = np.average(values, weights=weights)
     return float(weights @ values), float(np.sqrt(weights @ (values - mean) ** 2))
-
-
-def _log_sum(logs: np.ndarray) -> np.ndarray:
-    """Over each row, which it overwrites. SciPy's takes five times as long."""
-    top = logs.max(axis=1)
-    logs -= top[:, None]
-    return top + np.log(np.exp(logs, out=logs).sum(axis=1))
 
 
 @dataclass(frozen=True)
@@ -65,17 +58,18 @@ class Loo:
         return text
 
 
-def leave_one_out(record: Record) -> Loo:
+def leave_one_out(fit: Fit) -> Loo:
     from arviz_stats.base import array_stats
+    from scipy.special import logsumexp
 
-    data = record.data
-    mixture = record.mixture(data)
-    draws = len(mixture.draws.weights)
+    data = fit.data
+    predictor = fit.predictor(data)
+    draws = len(predictor.draws.weights)
     if draws < MIN_DRAWS:
         raise ValueError(f"loo needs at least {MIN_DRAWS} draws in all, but there are {draws}.")
     weights = data.targets_and_weights()[1].astype(np.float64)
     pointwise, fitted, pareto_k = np.zeros((3, data.rows))
-    for rows, piece in mixture.pieces():
+    for rows, piece in predictor.pieces():
         log_likelihood = np.ascontiguousarray(piece.log_likelihood().T)
         # A weight above 1 stands for copies of a row, of which one is left out.
         left_out = log_likelihood * np.minimum(weights[rows, None], 1)
@@ -85,8 +79,8 @@ def leave_one_out(record: Record) -> Loo:
         varies = np.partition(left_out, draws // 2)[:, draws // 2] - left_out.min(axis=1) > 1e-5
         if varies.any():
             log_ratios[varies], pareto_k[rows][varies] = array_stats.psislw(left_out[varies])
-        pointwise[rows] = _log_sum(log_ratios + log_likelihood)
-        fitted[rows] = _log_sum(log_likelihood) - np.log(draws)
+        pointwise[rows] = logsumexp(log_ratios + log_likelihood, axis=1)
+        fitted[rows] = logsumexp(log_likelihood, axis=1) - np.log(draws)
     elpd, standard_error = _total(pointwise, weights)
     good_k = min(1 - 1 / np.log10(draws), 0.7)
     p_loo = float(weights @ fitted) - elpd

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from saltus import arguments
 from saltus.backends.contract import Readout
-from saltus.model import arguments, arrays
-from saltus.posterior import order
-from saltus.posterior.mixture import Mixture
+from saltus.data.observations import Observations, read_column
+from saltus.posterior.predictor import Predictor
 
 
 class Predictive:
@@ -21,26 +21,26 @@ class Predictive:
     targets, results gain an axis for them after the rows.
     """
 
-    def __init__(self, mixture: Mixture) -> None:
-        self._mixture = mixture
-        self._coding = mixture.problem.targets
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor = predictor
+        self._coding = predictor.lowered.targets
 
     @functools.cached_property
     def _moments(self) -> np.ndarray:
-        return self._mixture.moments()
+        return self._predictor.moments()
 
     def _squeezed(self, values: np.ndarray, target_axis: int = -1) -> np.ndarray:
         return values.squeeze(target_axis) if self._coding.count == 1 else values
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
         """The log predictive density, or probability, of each row's targets together."""
-        return self._mixture.observing(y).log_prob()
+        return self._predictor.observing(Observations(y)).log_prob()
 
     def __len__(self) -> int:
-        return self._mixture.data.rows
+        return self._predictor.data.rows
 
     def __repr__(self) -> str:
-        draws = len(self._mixture.draws.weights)
+        draws = len(self._predictor.draws.weights)
         return f"<{type(self).__name__} at {len(self):,} rows, from {draws:,} draws>"
 
 
@@ -53,10 +53,10 @@ class NumericPredictive(Predictive):
     """Predictions of numbers or counts."""
 
     def _in_data_units(self, values: np.ndarray) -> np.ndarray:
-        return self._squeezed(self._coding.scaling.center + self._coding.scaling.spread * values)
+        return self._squeezed(self._coding.scaling.center + self._coding.scaling.sd * values)
 
     def _sd(self, variance: np.ndarray) -> np.ndarray:
-        return self._squeezed(self._coding.scaling.spread * np.sqrt(variance))
+        return self._squeezed(self._coding.scaling.sd * np.sqrt(variance))
 
     @property
     def mean(self) -> np.ndarray:
@@ -81,7 +81,7 @@ class NumericPredictive(Predictive):
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """Quantiles of a new observation. A sequence of ``q`` adds a first axis."""
         levels = np.array([arguments.fraction("q", level) for level in np.ravel(q)])
-        values = self._in_data_units(self._mixture.quantiles(levels))
+        values = self._in_data_units(self._predictor.quantiles(levels))
         return values.reshape(np.shape(q) + values.shape[1:])
 
     def interval(self, probability: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
@@ -95,19 +95,19 @@ class NumericPredictive(Predictive):
         Args:
             y_error: The sd of a known measurement error in ``y``, which widens the density.
         """
-        return self._mixture.observing(y, y_error).log_prob()
+        return self._predictor.observing(Observations(y, y_error=y_error)).log_prob()
 
     def sample(self, n: int = 1, seed: int | None = 0) -> np.ndarray:
         """``n`` simulated sets of observations, [n, rows]. Each is one function, plus noise."""
         random = np.random.default_rng(arguments.random_seed(seed))
-        mixture = self._mixture
-        chosen = random.integers(len(mixture.draws.weights), size=arguments.whole("n", n, 1))
-        samples = np.empty((n, len(self), mixture.columns))
+        predictor = self._predictor
+        chosen = random.integers(len(predictor.draws.weights), size=arguments.whole("n", n, 1))
+        samples = np.empty((n, len(self), predictor.columns))
         # At most as many at a time as there are draws, so that their weights fit in memory.
-        for first in range(0, n, len(mixture.draws.weights)):
-            batch = slice(first, first + len(mixture.draws.weights))
-            draws = mixture.draws.some(chosen[batch])
-            for rows, piece in replace(mixture, draws=draws).pieces():
+        for first in range(0, n, len(predictor.draws.weights)):
+            batch = slice(first, first + len(predictor.draws.weights))
+            draws = predictor.draws.some(chosen[batch])
+            for rows, piece in replace(predictor, draws=draws).pieces():
                 out = samples[batch, rows]
                 out[...] = piece.distribution().rvs(out.shape, random_state=random)
         return self._in_data_units(samples)
@@ -116,9 +116,9 @@ class NumericPredictive(Predictive):
 class ClassPredictive(Predictive):
     """Predictions of labels. Class axes come last, in the order of ``classes``."""
 
-    def __init__(self, mixture: Mixture, prior_ratios: np.ndarray | None = None) -> None:
+    def __init__(self, predictor: Predictor, prior_ratios: np.ndarray | None = None) -> None:
         """``prior_ratios``, [row, target, class], reweights each draw's probabilities."""
-        super().__init__(mixture)
+        super().__init__(predictor)
         assert self._coding.classes is not None
         self.classes: np.ndarray = self._coding.classes
         self._prior_ratios = prior_ratios
@@ -164,7 +164,7 @@ class ClassPredictive(Predictive):
         """The part of the entropy that comes from not knowing the weights."""
         expected = self._by_class(self._moments[2]).sum(axis=-1)
         if self._prior_ratios is not None:
-            for rows, piece in self._mixture.pieces():
+            for rows, piece in self._predictor.pieces():
                 proba, evidence = self._shifted(self._by_class(piece.read(Readout.MEAN)), rows)
                 expected[rows] = np.average(_entropy(proba), axis=0, weights=evidence[..., 0])
         return self._squeezed(np.maximum(_entropy(self._proba) - expected, 0))
@@ -173,20 +173,22 @@ class ClassPredictive(Predictive):
         """``lower, upper``: the central interval of each class's probability over the draws."""
         tails = _tails(probability)
         bounds = np.empty((2, len(self), self._coding.count, len(self.classes)))
-        for rows, piece in self._mixture.pieces():
+        for rows, piece in self._predictor.pieces():
             proba = self._by_class(piece.read(Readout.MEAN))
             if self._prior_ratios is None:
-                bounds[:, rows] = order.quantiles(proba, tails)
+                bounds[:, rows] = np.quantile(proba, tails, axis=0)
             else:
-                bounds[:, rows] = order.weighted_quantiles(*self._shifted(proba, rows), tails)
+                proba, evidence = np.broadcast_arrays(*self._shifted(proba, rows))
+                options: dict[str, Any] = {"weights": evidence, "method": "inverted_cdf"}
+                bounds[:, rows] = np.quantile(proba, tails, axis=0, **options)
         lower, upper = self._squeezed(bounds, -2)
         return lower, upper
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
         if self._prior_ratios is None:
             return super().log_prob(y)
-        shape = (len(self), int(self._mixture.problem.table.widths[0]))
-        codes = self._coding.encode(arrays.read_column("y", y, shape))
+        shape = (len(self), self._predictor.lowered.program.inputs)
+        codes = self._coding.encode(read_column("y", y, shape))
         with np.errstate(divide="ignore"):
             return np.log(self._proba[np.arange(len(self)), 0, codes[:, 0]])
 
@@ -219,7 +221,7 @@ class ClassPredictive(Predictive):
         return self._reweighted(rates / trained * self._sharpening)
 
     def _reweighted(self, ratios: np.ndarray) -> "ClassPredictive":
-        other = ClassPredictive(self._mixture, np.broadcast_to(ratios, self._proba.shape))
+        other = ClassPredictive(self._predictor, np.broadcast_to(ratios, self._proba.shape))
         other._moments, other._sharpening = self._moments, self._sharpening
         return other
 
@@ -234,4 +236,6 @@ class ClassPredictive(Predictive):
 
 
 def _entropy(proba: np.ndarray) -> np.ndarray:
-    return -np.sum(proba * np.log(np.where(proba > 0, proba, 1)), axis=-1)
+    from scipy import special
+
+    return special.entr(proba).sum(axis=-1)

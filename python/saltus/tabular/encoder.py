@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from saltus.model import arrays, sparse
+from saltus.data import arrays, sparse
+from saltus.io import schema
 from saltus.tabular.columns import Column, examine
 from saltus.tabular.numbers import Numbers
 
@@ -155,8 +156,16 @@ class Encoder:
             )
         return self.numbers.slopes(_read_numbers(self._frame(X), self.names, self.columns))
 
+    def to_records(self) -> Any:
+        return schema.to_records(self, TAGS)
 
-RECORDS = (Encoder, Column, Numbers)
+
+# Changing a tag or a field needs a migration.
+TAGS: schema.Tags = {
+    "encoder": (Encoder, "names named columns left_out numbers gaps"),
+    "column": (Column, "place kind categories rare cycles day_first"),
+    "numbers": (Numbers, "fill pivot knee center inverse_spread"),
+}
 
 
 def _read_numbers(

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from saltus.model.arrays import chunks
-from saltus.model.scaling import varies
+from saltus.data.arrays import chunks
+from saltus.data.scaling import varies
 
 _ROWS = 1024  # that shapes are judged on
 # Where a column starts to bend, in typical distances from the pivot.

@@ -11,5 +11,5 @@ set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 pybind11_add_module(_cuda NO_EXTRAS ${cpp}/bindings/cuda_module.cpp ${kernels})
 target_include_directories(_cuda PRIVATE . ${cpp})
 # Fortified longjmp refuses to change stacks, and so does a shadow stack.
-target_compile_options(_cuda PRIVATE -O2 -Wall -Wextra -U_FORTIFY_SOURCE -fcf-protection=none
+target_compile_options(_cuda PRIVATE -O2 -Wall -Wextra -Werror=switch -U_FORTIFY_SOURCE -fcf-protection=none
   -fno-strict-aliasing)

@@ -3,32 +3,22 @@
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 
 import numpy as np
 from scipy import special, stats
 
+from saltus.backends import contract
 from saltus.backends.blas import single_threaded_blas
-from saltus.backends.contract import (
-    Ascent,
-    Batching,
-    Chains,
-    Draws,
-    Dynamics,
-    Evaluation,
-    Pullback,
-    Readout,
-    Summary,
-    Trace,
-)
-from saltus.backends.numba import adam, gibbs, network, posterior, samplers
+from saltus.backends.contract import Chains, Draws, Evaluation, Pullback, Readout, Summary, Trace
+from saltus.backends.numba import adam, conditional, gibbs, network, samplers
+from saltus.backends.numba.conditional import Conditional
 from saltus.backends.numba.integrator import Integrator, stream_of
-from saltus.backends.numba.posterior import Posterior
-from saltus.backends.numba.source import ALL_ROWS, Batch, Source
+from saltus.backends.numba.source import ALL_ROWS, TILE_ROWS, Batch, Source, Tile
 from saltus.backends.quantiles import search_quantiles
-from saltus.model.arrays import panel_runs
-from saltus.model.data import Data
-from saltus.model.table import Table
+from saltus.data.arrays import panel_runs
+from saltus.data.rows import Data
+from saltus.lowering.program import Program
+from saltus.model.layers import OperationKind
 
 _UNUSED = np.empty(0, dtype=np.float32)
 _PIECE_VALUES = 1 << 21
@@ -39,11 +29,12 @@ def _writable(array: np.ndarray) -> np.ndarray:
     return np.require(array, requirements="W")
 
 
-@dataclass(frozen=True)
 class NumbaEngine:
-    table: Table
-    threads: int
-    cancel: np.ndarray
+    def __init__(self, program: Program, threads: int, cancel: np.ndarray) -> None:
+        if program.external is not None or any(program.operations["kind"] != OperationKind.DENSE):
+            raise ValueError("The numba backend has no twin for this program.")
+        self.program = program._replace(hyperpriors=program.each_hyperprior())
+        self.threads, self.cancel = threads, cancel
 
     def _for_each(self, count: int, task: Callable[[int], None]) -> None:
         with single_threaded_blas():
@@ -54,46 +45,40 @@ class NumbaEngine:
                 with ThreadPoolExecutor(self.threads) as pool:
                     list(pool.map(task, range(count)))
 
-    def _posterior(self, data: Data, state: Chains | Evaluation, chain: int) -> Posterior:
-        return Posterior.at(self.table, data, state.weights[chain], state.scales[chain])
+    def _conditional(self, data: Data, state: Chains | Evaluation, chain: int) -> Conditional:
+        return Conditional.at(self.program, data, state.weights[chain], state.scales[chain])
 
-    def _batch(self, data: Data, batching: Batching, chains: Chains, chain: int) -> Batch:
-        return Batch.of(batching, data.rows, self.table.hidden_units, chains, chain)
+    def _batch(self, data: Data, batching: contract.Batching, chains: Chains, chain: int) -> Batch:
+        return Batch.of(batching, data.rows, self.program.hidden_units, chains, chain)
 
     def value_and_grad(self, data: Data, evaluation: Evaluation) -> None:
+        if evaluation.data_sums is not None:
+            raise ValueError("Only a native backend gives the sums of a pass.")
+
         def task(point: int) -> None:
-            p = self._posterior(data, evaluation, point)
-            evaluation.log_density[point] = posterior.value_and_grad(
-                p, evaluation.scale_gradient[point]
-            )
+            p = self._conditional(data, evaluation, point)
+            slopes = evaluation.scale_gradient[point]
+            evaluation.log_density[point] = conditional.value_and_grad(p, slopes)
             evaluation.weight_gradient[point] = p.gradient
 
         self._for_each(len(evaluation.weights), task)
 
     def advance(
-        self,
-        data: Data,
-        chains: Chains,
-        dynamics: Dynamics,
-        trace: Trace,
-        first: int,
-        count: int,
-        thin: int,
+        self, data: Data, chains: Chains, dynamics: contract.Dynamics, trace: Trace, slots: slice
     ) -> None:
-        slots = slice(first, first + count)
-        gains = np.zeros((count, thin)) if trace.gains is None else trace.gains[slots]
+        no_gains = np.zeros((slots.stop - slots.start, trace.thin))
+        gains = no_gains if trace.gains is None else trace.gains[slots]
         gradients = trace.weights[:, :0] if trace.gradients is None else trace.gradients
 
         def task(c: int) -> None:
-            integrator = Integrator.of(chains, c, dynamics.isokinetic, trace.power, self.cancel)
-            tuning = chains.step_size[c], chains.step_limit[c], chains.steps[c], chains.coherence[c]
+            squares = trace.squared_gradients
+            integrator = Integrator.of(chains, c, dynamics.isokinetic, squares, self.cancel)
+            tuning = chains.step_size[c], chains.step_limit[c], chains.steps[c]
             kept = (array[c, slots] for array in (*trace[:3], gradients))
-            state = (
-                self._posterior(data, chains, c),
-                self._batch(data, dynamics.batching, chains, c),
-            )
+            p = self._conditional(data, chains, c)
+            batch = self._batch(data, dynamics.batching, chains, c)
             chains.step_size[c] = samplers.advance(
-                integrator, *state, dynamics, *tuning, gains, *kept
+                integrator, p, batch, dynamics, *tuning, chains.decoherence_length[c], gains, *kept
             )
             chains.events[c] = integrator.stream[2]
 
@@ -101,38 +86,39 @@ class NumbaEngine:
 
     def gibbs(self, data: Data, chains: Chains) -> None:
         def task(chain: int) -> None:
-            p, stream = self._posterior(data, chains, chain), stream_of(chains, chain)
-            posterior.condition(p)
-            posterior.evaluate(p)
+            p, stream = self._conditional(data, chains, chain), stream_of(chains, chain)
+            conditional.condition(p)
+            conditional.evaluate(p)
             gibbs.sweep(p, stream)
             chains.events[chain] = stream[2]
 
         self._for_each(len(chains.weights), task)
 
-    def optimize(self, data: Data, chains: Chains, ascent: Ascent) -> None:
+    def optimize(self, data: Data, chains: Chains, schedule: contract.AdamSchedule) -> None:
         def task(c: int) -> None:
-            p, stream = self._posterior(data, chains, c), stream_of(chains, c)
+            p, stream = self._conditional(data, chains, c), stream_of(chains, c)
             means, log_sds = p.position, _UNUSED
-            if ascent.log_sds is not None:
-                p, log_sds = p._replace(position=means.copy()), ascent.log_sds[c]
-            batch = self._batch(data, ascent.batching, chains, c)
-            state = means, log_sds, ascent.moments[c], ascent.objective[c]
-            adam.climb(p, batch, stream, self.cancel, ascent.units, ascent.rates[c], *state)
+            if schedule.log_sds is not None:
+                p, log_sds = p._replace(position=means.copy()), schedule.log_sds[c]
+            batch = self._batch(data, schedule.batching, chains, c)
+            state = means, log_sds, schedule.moments[c], schedule.objective[c]
+            rates = schedule.typical_sizes, schedule.rates[c]
+            adam.optimize(p, batch, stream, self.cancel, *rates, *state)
             chains.events[c] = stream[2]
 
         self._for_each(len(chains.weights), task)
 
-    def _station(self, data: Data) -> tuple[Table, network.Tile, Source, Batch]:
+    def _workspace(self, data: Data) -> tuple[Program, Tile, Source, Batch]:
         source = Source.of(data)
-        return self.table, network.Tile.of(self.table, source), source, ALL_ROWS
+        return self.program, Tile.of(self.program, source), source, ALL_ROWS
 
     def pullback(self, data: Data, pullback: Pullback) -> None:
         weights, cotangents = map(_writable, pullback[:2])
 
         def task(d: int) -> None:
             units = (_UNUSED.reshape(0, 0) if out is None else out[d] for out in pullback[3:])
-            total = np.zeros(self.table.size)
-            network.pullback(*self._station(data), weights[d], cotangents[d], total, *units)
+            total = np.zeros(self.program.size)
+            network.pullback(*self._workspace(data), weights[d], cotangents[d], total, *units)
             if pullback.gradient is not None:
                 pullback.gradient[d] = total
 
@@ -142,19 +128,19 @@ class NumbaEngine:
         weights, noise, center = (_UNUSED if each is None else _writable(each) for each in draws)
 
         def task(index: int) -> None:
-            first = index * network.TILE_ROWS
-            rows = np.arange(first, min(first + network.TILE_ROWS, data.rows))
-            network.forward(*self._station(data), rows, weights, noise, center, int(readout), out)
+            first = index * TILE_ROWS
+            rows = np.arange(first, min(first + TILE_ROWS, data.rows))
+            network.forward(*self._workspace(data), rows, weights, noise, center, int(readout), out)
 
-        self._for_each(-(-data.rows // network.TILE_ROWS), task)
+        self._for_each(-(-data.rows // TILE_ROWS), task)
 
     def _read(self, data: Data, draws: Draws, readout: Readout) -> np.ndarray:
-        out = np.empty((len(draws.weights), data.rows, readout.columns(self.table)), np.float32)
+        out = np.empty((len(draws.weights), data.rows, readout.columns(self.program)), np.float32)
         self.forward(data, draws, readout, out)
         return out.astype(np.float64)
 
     def summarize(self, data: Data, draws: Draws, summary: Summary) -> None:
-        values_in_row = len(draws.weights) * Readout.MEAN.columns(self.table)
+        values_in_row = len(draws.weights) * Readout.MEAN.columns(self.program)
         for rows in panel_runs(data.rows, _PIECE_VALUES // values_in_row):
             part = data.part(rows)
             if summary.log_prob is not None:
@@ -163,11 +149,11 @@ class NumbaEngine:
             if summary.moments is None and summary.quantiles is None:
                 continue
             means = self._read(part, draws, Readout.MEAN)
-            spreads = self._read(part, draws, Readout.SPREAD)
+            aleatorics = self._read(part, draws, Readout.ALEATORIC)
             if summary.moments is not None:
-                summary.moments[:, rows] = means.mean(0), means.var(0), spreads.mean(0)
+                summary.moments[:, rows] = means.mean(0), means.var(0), aleatorics.mean(0)
             if summary.quantiles is not None and summary.levels is not None:
-                df, levels = summary.tails.df if summary.tails else 0, summary.levels[:, 0]
-                law = functools.partial(stats.t, df) if df else stats.norm
-                components = means, np.sqrt(spreads * (1 - 2 / df if df else 1))
-                summary.quantiles[:, rows] = search_quantiles(law, components, levels)
+                df, levels = summary.cdf_fit.df if summary.cdf_fit else 0, summary.levels[:, 0]
+                family = functools.partial(stats.t, df) if df else stats.norm
+                components = means, np.sqrt(aleatorics * (1 - 2 / df if df else 1))
+                summary.quantiles[:, rows] = search_quantiles(family, components, levels)

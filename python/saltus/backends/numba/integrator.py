@@ -1,13 +1,13 @@
 """The twin of cpp/core/metric.hpp and integrator.hpp."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from saltus.backends.contract import Chains
+from saltus.backends.numba.conditional import Conditional, evaluate, update_stiffness
 from saltus.backends.numba.jit import kernel, reduction
-from saltus.backends.numba.posterior import Posterior, evaluate, update_stiffness
 from saltus.backends.numba.random import draw_normals
 
 DIVERGENCE_THRESHOLD = 1000.0
@@ -22,7 +22,7 @@ class Integrator(NamedTuple):
     curvature: np.ndarray
     directions: np.ndarray
     stretch: np.ndarray
-    power: np.ndarray
+    squared_gradients: np.ndarray
     velocity: np.ndarray
     widths: np.ndarray
     force: np.ndarray
@@ -30,12 +30,7 @@ class Integrator(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        chains: Chains,
-        chain: int,
-        isokinetic: bool,
-        power: np.ndarray | None,
-        cancel: np.ndarray,
+        cls, chains: Chains, chain: int, isokinetic: bool, squares: Any, cancel: np.ndarray
     ) -> "Integrator":
         size, unused = chains.weights.shape[1], np.empty(0, dtype=np.float32)
         return cls(
@@ -45,7 +40,7 @@ class Integrator(NamedTuple):
             curvature=unused if chains.curvature is None else chains.curvature[chain],
             directions=chains.directions[chain],
             stretch=chains.stretch[chain],
-            power=unused if power is None else power[chain],
+            squared_gradients=unused if squares is None else squares[chain],
             velocity=chains.velocity[chain],
             widths=np.ones(size),
             force=np.empty(size),
@@ -54,9 +49,8 @@ class Integrator(NamedTuple):
 
 
 def stream_of(chains: Chains, chain: int) -> np.ndarray:
-    return np.array(
-        [chains.seed, int(chains.identity[chain]), int(chains.events[chain])], np.uint64
-    )
+    words = chains.seed, int(chains.identity[chain]), int(chains.events[chain])
+    return np.array(words, np.uint64)
 
 
 @reduction
@@ -74,7 +68,7 @@ def assign(to: np.ndarray, source: np.ndarray) -> None:
 
 
 @kernel
-def _bend(i: Integrator, vector: np.ndarray) -> None:
+def _apply_stretch(i: Integrator, vector: np.ndarray) -> None:
     for r, direction in enumerate(i.directions):
         change = (i.stretch[r] - 1) * dot(direction, vector)
         for j in range(len(direction)):
@@ -82,15 +76,15 @@ def _bend(i: Integrator, vector: np.ndarray) -> None:
 
 
 @kernel
-def update_force(i: Integrator, p: Posterior) -> None:
+def update_force(i: Integrator, p: Conditional) -> None:
     force, widths, gradient = i.force, i.widths, p.gradient
     for j in range(len(force)):
         force[j] = widths[j] * gradient[j]
-    _bend(i, force)
+    _apply_stretch(i, force)
 
 
 @kernel
-def follow_scales(i: Integrator, p: Posterior) -> None:
+def follow_scales(i: Integrator, p: Conditional) -> None:
     update_stiffness(p)
     for j, curvature in enumerate(i.curvature):
         i.widths[j] = 1 / math.sqrt(p.stiffness[j] * curvature + p.inverse_scales[j] ** 2)
@@ -135,12 +129,12 @@ def _kick(i: Integrator, time: float) -> float:
 
 
 @kernel
-def step(i: Integrator, p: Posterior, time: float) -> float:
+def step(i: Integrator, p: Conditional, time: float) -> float:
     """Returns the change in energy."""
     change = p.log_density[0] + _kick(i, time / 2)
     position, widths, bent = p.position, i.widths, i.scratch[: len(i.velocity)]
     assign(bent, i.velocity)
-    _bend(i, bent)
+    _apply_stretch(i, bent)
     for j in range(len(position)):
         position[j] += time * widths[j] * bent[j]
     evaluate(p)
@@ -149,7 +143,7 @@ def step(i: Integrator, p: Posterior, time: float) -> float:
 
 
 @kernel
-def langevin_step(i: Integrator, p: Posterior, time: float, momentum: float) -> float:
+def langevin_step(i: Integrator, p: Conditional, time: float, momentum: float) -> float:
     """Returns the kick's work."""
     v, normals, widths, position, gradient = i.velocity, i.scratch, i.widths, p.position, p.gradient
     work, fresh = 0.0, math.sqrt(1 - momentum**2)
@@ -164,10 +158,10 @@ def langevin_step(i: Integrator, p: Posterior, time: float, momentum: float) -> 
 
 
 @kernel
-def add_power(i: Integrator, p: Posterior) -> None:
-    power, gradient, stiffness = i.power, p.data_gradient, p.stiffness
-    for j in range(len(power)):
-        power[j] += gradient[j] ** 2 / stiffness[j]
+def add_squared_gradient(i: Integrator, p: Conditional) -> None:
+    squared_gradients, gradient, stiffness = i.squared_gradients, p.data_gradient, p.stiffness
+    for j in range(len(squared_gradients)):
+        squared_gradients[j] += gradient[j] ** 2 / stiffness[j]
 
 
 @kernel

@@ -72,7 +72,7 @@ def normal(random: np.ndarray) -> float:
 def gamma(random: np.ndarray, shape: float) -> float:
     if shape == 1:
         return exponential(random)
-    boost = uniform(random) ** (1 / shape) if shape < 1 else 1.0
+    keep_scale = uniform(random) ** (1 / shape) if shape < 1 else 1.0
     center = (shape + 1 if shape < 1 else shape) - 1 / 3
     cube = 1.0
     for _ in range(100):
@@ -82,7 +82,7 @@ def gamma(random: np.ndarray, shape: float) -> float:
             cube = root**3
             if -exponential(random) < x * x / 2 + center * (1 - cube + math.log(cube)):
                 break
-    return boost * center * cube
+    return keep_scale * center * cube
 
 
 @kernel

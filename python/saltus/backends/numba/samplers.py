@@ -1,61 +1,47 @@
 """The twin of cpp/core/trajectory.hpp, langevin.hpp, nuts.hpp and advance.hpp.
 
 A transition writes its outcome into an array laid out as ``STATISTICS``, with the kinetic energy
-in place of the total and any heat budget at the end. It leaves the posterior evaluated at its draw.
+in place of the total and any heat budget at the end. It leaves the density evaluated at its draw.
 """
 
 import math
 
 import numpy as np
 
-from saltus.backends.contract import STATISTICS, Dynamics
-from saltus.backends.numba import gibbs, random
-from saltus.backends.numba.integrator import (
-    DIVERGENCE_THRESHOLD,
-    Integrator,
-    add_power,
-    assign,
-    diverged,
-    follow_scales,
-    kinetic_energy,
-    langevin_step,
-    refresh,
-    step,
-)
+from saltus.backends.contract import STATISTICS, Dynamics, Move
+from saltus.backends.numba import conditional, gibbs, integrator, random
+from saltus.backends.numba.conditional import Conditional, condition, evaluate
+from saltus.backends.numba.integrator import Integrator, assign, diverged, kinetic_energy, refresh
 from saltus.backends.numba.jit import kernel
-from saltus.backends.numba.posterior import (
-    Posterior,
-    condition,
-    estimate,
-    evaluate,
-    joint_log_density,
-)
 from saltus.backends.numba.source import Batch
 
-_LP, _ACCEPTANCE, _STEP_SIZE, _STEPS, _DIVERGING, _ENERGY, _ERROR, _DEPTH, _AT_LIMIT = range(
-    len(STATISTICS)
-)
+_LP, _ACCEPTANCE, _STEP_SIZE, _STEPS, _DIVERGING, _ENERGY, _ERROR, _DEPTH, _AT_LIMIT = range(9)
 _BUDGET = len(STATISTICS)
 
 
 @kernel
-def _return_to(p: Posterior, position: np.ndarray) -> None:
+def _return_to(p: Conditional, position: np.ndarray) -> None:
     assign(p.position, position)
     evaluate(p)
 
 
 @kernel
 def _adjusted(
-    i: Integrator, p: Posterior, size: float, steps: int, coherence: float, outcome: np.ndarray
+    i: Integrator,
+    p: Conditional,
+    size: float,
+    steps: int,
+    decoherence_length: float,
+    outcome: np.ndarray,
 ) -> None:
-    refresh(i, math.exp(-size * steps / coherence))
+    refresh(i, math.exp(-size * steps / decoherence_length))
     start, reversed_velocity = p.position.copy(), -i.velocity
     while outcome[_STEPS] < steps and not outcome[_DIVERGING] and not i.cancel[0]:
-        outcome[_ERROR] += step(i, p, size)
+        outcome[_ERROR] += integrator.step(i, p, size)
         outcome[_STEPS] += 1
-        outcome[_DIVERGING] = diverged(outcome[_ERROR], DIVERGENCE_THRESHOLD)
+        outcome[_DIVERGING] = diverged(outcome[_ERROR], integrator.DIVERGENCE_THRESHOLD)
         if not outcome[_DIVERGING]:
-            add_power(i, p)
+            integrator.add_squared_gradient(i, p)
     if outcome[_STEPS] == steps and not outcome[_DIVERGING]:
         outcome[_ACCEPTANCE] = math.exp(min(-outcome[_ERROR], 0.0))
     if not random.uniform(random.next_generator(i.stream)) < outcome[_ACCEPTANCE]:
@@ -66,18 +52,18 @@ def _adjusted(
 
 @kernel
 def _unadjusted(
-    i: Integrator, p: Posterior, size: float, steps: int, coherence: float, variance: float,
-    outcome: np.ndarray,
+    i: Integrator, p: Conditional, size: float, steps: int, decoherence_length: float,
+    variance: float, outcome: np.ndarray,
 ) -> None:  # fmt: skip
     start, squares = p.position.copy(), 0.0
     while outcome[_STEPS] < steps and not outcome[_DIVERGING] and not i.cancel[0]:
-        refresh(i, math.exp(-size / coherence))
-        error = step(i, p, size)
+        refresh(i, math.exp(-size / decoherence_length))
+        error = integrator.step(i, p, size)
         squares += error * error
         outcome[_STEPS] += 1
         outcome[_DIVERGING] = diverged(error, 1 + 8 * math.sqrt(variance * len(start)))
         if not outcome[_DIVERGING]:
-            add_power(i, p)
+            integrator.add_squared_gradient(i, p)
     if outcome[_DIVERGING]:
         _return_to(p, start)
         refresh(i, 0.0)
@@ -87,17 +73,17 @@ def _unadjusted(
 
 @kernel
 def _langevin(
-    i: Integrator, p: Posterior, batch: Batch, dynamics: Dynamics, size: float, steps: int,
+    i: Integrator, p: Conditional, batch: Batch, dynamics: Dynamics, size: float, steps: int,
     outcome: np.ndarray,
 ) -> None:  # fmt: skip
     start, heat, momentum = p.position.copy(), p.log_density[0], dynamics.momentum
-    allowance = dynamics.target * len(start) * 2 * (1 - momentum) / (1 + momentum)
+    allowance = dynamics.excess_temperature * len(start) * 2 * (1 - momentum) / (1 + momentum)
     while outcome[_STEPS] < steps and abs(heat) < 3e38 and not i.cancel[0]:
         fallen = min(outcome[_STEPS] / steps / 0.7, 1.0)
         multiple = 1 + (dynamics.peak - 1) * (1 + math.cos(math.pi * fallen)) / 2
-        estimate(p, batch, i.stream)
-        add_power(i, p)
-        heat += langevin_step(i, p, size * multiple, momentum)
+        conditional.estimate(p, batch, i.stream)
+        integrator.add_squared_gradient(i, p)
+        heat += integrator.langevin_step(i, p, size * multiple, momentum)
         outcome[_STEPS] += 1
         outcome[_BUDGET] += allowance * multiple**2
     evaluate(p)
@@ -141,7 +127,7 @@ def _swap(a: np.ndarray, b: np.ndarray) -> None:
 
 
 @kernel
-def _nuts(i: Integrator, p: Posterior, size: float, max_depth: int, outcome: np.ndarray) -> None:
+def _nuts(i: Integrator, p: Conditional, size: float, max_depth: int, outcome: np.ndarray) -> None:
     refresh(i, 0.0)
     chosen, candidate = p.position.copy(), p.position.copy()
     far_position, far_force, far_density = p.position.copy(), i.force.copy(), p.log_density.copy()
@@ -163,13 +149,13 @@ def _nuts(i: Integrator, p: Posterior, size: float, max_depth: int, outcome: np.
 
         new_weight, new_error, level = -math.inf, 0.0, 0
         for leaf in range(1 << depth):
-            error += step(i, p, size)
+            error += integrator.step(i, p, size)
             outcome[_STEPS] += 1
-            outcome[_DIVERGING] = diverged(error, DIVERGENCE_THRESHOLD)
+            outcome[_DIVERGING] = diverged(error, integrator.DIVERGENCE_THRESHOLD)
             stop = outcome[_DIVERGING] > 0 or i.cancel[0] != 0
             if stop:
                 break
-            add_power(i, p)
+            integrator.add_squared_gradient(i, p)
             outcome[_ACCEPTANCE] += math.exp(min(-error, 0.0))
             new_weight = np.logaddexp(new_weight, -error)
             leaf_source = random.generator(i.stream, choices, int(outcome[_STEPS]))
@@ -200,42 +186,43 @@ def _nuts(i: Integrator, p: Posterior, size: float, max_depth: int, outcome: np.
 
 @kernel
 def _move(
-    i: Integrator, p: Posterior, batch: Batch, dynamics: Dynamics, size: float, steps: float,
-    coherence: float,
+    i: Integrator, p: Conditional, batch: Batch, dynamics: Dynamics, size: float, steps: float,
+    decoherence_length: float,
 ) -> np.ndarray:  # fmt: skip
     outcome = np.zeros(_BUDGET + 1)
-    follow_scales(i, p)
+    integrator.follow_scales(i, p)
     source = random.next_generator(i.stream)
     size *= 1 + dynamics.step_jitter * (2 * random.uniform(source) - 1)
     length = steps * (1 + dynamics.length_jitter * (2 * random.uniform(source) - 1))
     count = max(int(length + random.uniform(source)), 1)
-    if dynamics.max_tree_depth > 0:
+    if dynamics.move == Move.NUTS:
         _nuts(i, p, size, dynamics.max_tree_depth, outcome)
-    elif dynamics.batching.rows:
+    elif dynamics.move == Move.LANGEVIN:
         _langevin(i, p, batch, dynamics, size, count, outcome)
-    elif dynamics.adjusted:
-        _adjusted(i, p, size, count, coherence, outcome)
+    elif dynamics.move == Move.METROPOLIS:
+        _adjusted(i, p, size, count, decoherence_length, outcome)
     else:
-        _unadjusted(i, p, size, count, coherence, dynamics.target, outcome)
+        _unadjusted(i, p, size, count, decoherence_length, dynamics.energy_variance, outcome)
     return outcome
 
 
 @kernel
 def _step_signal(dynamics: Dynamics, outcome: np.ndarray, weights: int) -> float:
-    if dynamics.adjusted:
-        return outcome[_ACCEPTANCE] - dynamics.target
+    if dynamics.move == Move.METROPOLIS or dynamics.move == Move.NUTS:
+        return outcome[_ACCEPTANCE] - dynamics.target_accept
     if outcome[_DIVERGING]:
         return -1.0
     if outcome[_BUDGET] > 0:
         return max((1 - (math.hypot(1, outcome[_ERROR]) - 1) / outcome[_BUDGET]) / 2, -1.0)
-    return min(max(math.log(dynamics.target * weights / outcome[_ERROR] ** 2) / 6, -1.0), 0.5)
+    ratio = dynamics.energy_variance * weights / outcome[_ERROR] ** 2
+    return min(max(math.log(ratio) / 6, -1.0), 0.5)
 
 
 @kernel
 def advance(
-    i: Integrator, p: Posterior, batch: Batch, dynamics: Dynamics, size: float, limit: float,
-    steps: float, coherence: float, gains: np.ndarray, weights: np.ndarray, scales: np.ndarray,
-    statistics: np.ndarray, gradients: np.ndarray,
+    i: Integrator, p: Conditional, batch: Batch, dynamics: Dynamics, size: float, limit: float,
+    steps: float, decoherence_length: float, gains: np.ndarray, weights: np.ndarray,
+    scales: np.ndarray, statistics: np.ndarray, gradients: np.ndarray,
 ) -> float:  # fmt: skip
     """One transition for each of ``gains[draw, thin]``. Returns the step size that it ends with."""
     condition(p)
@@ -246,12 +233,12 @@ def advance(
         for gain in gains[draw]:
             if i.cancel[0]:
                 return size
-            outcome = _move(i, p, batch, dynamics, size, steps, coherence)
+            outcome = _move(i, p, batch, dynamics, size, steps, decoherence_length)
             source = random.next_generator(i.stream)
             if random.uniform(source) < dynamics.rescale_rate * steps:
                 gibbs.rescale(p, source)
             gibbs.sweep(p, i.stream)
-            if dynamics.batching.rows and outcome[_DIVERGING]:
+            if dynamics.move == Move.LANGEVIN and outcome[_DIVERGING]:
                 size = max(size / 2, 1e-20)
             if gain:
                 size *= math.exp(gain * _step_signal(dynamics, outcome, len(p.position)))
@@ -261,7 +248,7 @@ def advance(
             kept[_ENERGY], kept[_ERROR] = outcome[_ENERGY], outcome[_ERROR]
             for worst in (_DIVERGING, _DEPTH, _AT_LIMIT):
                 kept[worst] = max(kept[worst], outcome[worst])
-        kept[_LP], kept[_STEP_SIZE] = joint_log_density(p), size
+        kept[_LP], kept[_STEP_SIZE] = conditional.joint_log_density(p), size
         kept[_ENERGY] -= kept[_LP]
         assign(weights[draw], p.position)
         assign(scales[draw], p.scales)

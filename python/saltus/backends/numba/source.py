@@ -1,15 +1,17 @@
-"""The twin of cpp/core/minibatch.hpp and rows.hpp: which rows a pass reads, and reading them."""
+"""The twin of cpp/core/minibatch.hpp and rows.hpp: a pass's rows, read into tiles."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from saltus.backends.contract import LOT_RANGE, Batching, Chains
+from saltus.backends.contract import DROPOUT_RANGE, Batching, Chains
 from saltus.backends.numba import random
 from saltus.backends.numba.jit import kernel
-from saltus.model.arrays import PANEL_ROWS
-from saltus.model.data import Data, Sparse, Strided
+from saltus.data.arrays import PANEL_ROWS
+from saltus.data.rows import Data, Sparse, Strided
+from saltus.lowering.program import Program
 
+TILE_ROWS = 8 * PANEL_ROWS
 _NO_PANELS = np.empty((0, 0, 0), dtype=np.float32)
 _NO_FLOATS = np.empty(0, dtype=np.float32)
 _NO_ROWS = Strided(np.empty((0, 0), dtype=np.float32), np.empty(0), np.empty(0))
@@ -24,7 +26,7 @@ class Source(NamedTuple):
     raw: np.ndarray  # the bytes that strided values span
     layout: np.ndarray  # their element, the place of the first, and their two strides
     center: np.ndarray
-    inverse_spread: np.ndarray
+    inverse_sd: np.ndarray
     starts: np.ndarray
     columns: np.ndarray
     entries: np.ndarray
@@ -56,12 +58,40 @@ class Source(NamedTuple):
         )
 
 
+class Tile(NamedTuple):
+    """Buffer b is [width + 1, rows] from ``starts[b]``; its last row is ones."""
+
+    starts: np.ndarray
+    values: np.ndarray
+    slopes: np.ndarray
+    product: np.ndarray
+    targets: np.ndarray  # [target + 1, TILE_ROWS]
+    errors: np.ndarray  # [target, TILE_ROWS]
+    fits: np.ndarray  # [2, TILE_ROWS]
+
+    @classmethod
+    def of(cls, program: Program, source: Source) -> "Tile":
+        heights, targets = program.buffers["width"] + 1, program.targets
+        if len(source.starts):
+            heights[0] = 0
+        starts = np.r_[0, np.cumsum(heights)] * TILE_ROWS
+        product = max(program.size, int(heights[1:].max()) * TILE_ROWS)
+        shapes = starts[-1], starts[-1], product, (targets + 1, TILE_ROWS), (targets, TILE_ROWS)
+        values, slopes, products, seen, errors = (np.zeros(n, dtype=np.float32) for n in shapes)
+        return cls(starts, values, slopes, products, seen, errors, np.zeros((2, TILE_ROWS)))
+
+
+@kernel
+def matrix(flat: np.ndarray, start: int, height: int, width: int) -> np.ndarray:
+    return flat[start : start + height * width].reshape(height, width)
+
+
 class Batch(NamedTuple):
-    """The rows and lots of one chain's present step."""
+    """The rows and dropout's uniforms of one chain's present step."""
 
     picks: np.ndarray  # empty for all rows
-    lots: np.ndarray  # [panel * hidden units + unit, PANEL_ROWS]
-    cut: int
+    uniforms: np.ndarray  # [panel * hidden units + unit, PANEL_ROWS]
+    threshold: int
     block_rows: int
     window_rows: int
     shuffle: np.ndarray  # uint64: key and chain
@@ -74,7 +104,7 @@ class Batch(NamedTuple):
         return cls(
             np.empty(rows * (rows < total), dtype=np.int64),
             np.empty((columns + columns % 2, PANEL_ROWS), dtype=np.uint16),
-            int(batching.dropout * LOT_RANGE + 0.5),
+            int(batching.dropout * DROPOUT_RANGE + 0.5),
             batching.block_rows,
             batching.window_rows,
             np.array([2**64 - 1 - chains.seed, int(chains.identity[chain])], dtype=np.uint64),
@@ -131,11 +161,11 @@ def next_batch(batch: Batch, total: int, stream: np.ndarray) -> None:
         batch.rows_read[0] += np.uint64(len(picks))
         filled += len(picks)
 
-    if batch.lots.size:
-        lots, event = batch.lots.reshape(4, -1, 2), random.next_event(stream)
-        for j in range(lots.shape[1]):
+    if batch.uniforms.size:
+        uniforms, event = batch.uniforms.reshape(4, -1, 2), random.next_event(stream)
+        for j in range(uniforms.shape[1]):
             for quarter, word in enumerate(random.block(stream, event, j)):
-                lots[quarter, j, 0], lots[quarter, j, 1] = word, word >> np.uint64(16)
+                uniforms[quarter, j, 0], uniforms[quarter, j, 1] = word, word >> np.uint64(16)
 
 
 @kernel
@@ -149,7 +179,7 @@ def gather_panels(panels: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None
 @kernel
 def _standardise(source: Source, values: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     _, origin, row_stride, column_stride = source.layout
-    center, inverse = source.center, source.inverse_spread
+    center, inverse = source.center, source.inverse_sd
     for r, row in enumerate(rows):
         for i in range(len(center)):
             value = values[origin + row * row_stride + i * column_stride]

@@ -1,0 +1,229 @@
+// Reads saltus.lowering.program.Program, and checks every index that kernels will trust.
+#pragma once
+
+#include <vector>
+
+#include "bindings/arrays.hpp"
+#include "core/likelihood.hpp"
+#include "network/program.hpp"
+
+namespace saltus::bindings {
+
+// Keeps every product of two sizes inside 64 bits, and an element's random counter inside 31.
+inline constexpr Index max_size = (Index{1} << 31) - 1;
+
+template <class Enum>
+Enum checked_code(Index code, const char* message) {
+  require(code >= 0 && code < Index(Enum::count), message);
+  return Enum(code);
+}
+
+// Copies a structured array's fields, by name.
+class Fields {
+ public:
+  Fields(py::handle record, const char* name) {
+    const py::object value = record.attr(name);
+    if (py::isinstance<py::array>(value)) array_ = value;
+    if (!array_ || array_.ndim() != 1 || !array_.dtype().has_fields()) {
+      throw py::type_error(std::string(name) + " must be a structured array of one axis");
+    }
+    fields_ = array_.dtype().attr("fields");
+    count = array_.shape(0);
+  }
+
+  template <class T = Index>
+  std::vector<T> get(const char* name) const {
+    const py::tuple field = fields_[name];
+    if (!py::dtype::of<T>().equal(field[0])) {
+      throw py::type_error(std::string(name) + " has the wrong type");
+    }
+    const char* first = static_cast<const char*>(array_.data()) + field[1].cast<Index>();
+    std::vector<T> values(count);
+    for (Index i = 0; i < count; ++i) memcpy(&values[i], first + i * array_.strides(0), sizeof(T));
+    return values;
+  }
+
+  Index count;
+
+ private:
+  py::array array_ = py::reinterpret_borrow<py::array>(py::handle());
+  py::object fields_;
+};
+
+// Owns a copy, so Python cannot change it after the checks.
+class OwnedProgram : public Program {
+ public:
+  explicit OwnedProgram(py::handle record) : Program{} {
+    require(py::isinstance<py::tuple>(record.attr("likelihood")), "likelihood must be a Formula");
+    read_hyperpriors(record);
+    read_groups(record);
+    external = hold<ExternalGradient>(record.attr("external"));
+    read_likelihood(record.attr("likelihood"));
+    read_network(record);
+  }
+  OwnedProgram(const OwnedProgram&) = delete;
+
+  // No exception can cross a kernel, so a user's code fails by giving NaN. This raises what it met.
+  void check_callbacks() const {
+    for (const py::object& callback : callbacks_) callback.attr("check")();
+  }
+
+ private:
+  bool holds_scales(Index first, Index count) const {
+    return first >= 0 && first <= model.scale_count - count;
+  }
+
+  template <class Callback>
+  Callback hold(const py::object& record) {
+    if (!record.is_none()) callbacks_.push_back(record);
+    return read_callback<Callback>(arrays_, record);
+  }
+
+  void read_hyperpriors(py::handle record) {
+    // A group has at most one for each weight, one for each input and one of its own.
+    Fields groups(record, "groups");
+    const auto inputs = groups.get("inputs"), outputs = groups.get("outputs");
+    double most = double(py::len(record.attr("likelihood").attr("floors")));
+    for (Index g = 0; g < groups.count; ++g) most += 3 * double(inputs[g]) * double(outputs[g]);
+    Fields runs(record, "hyperpriors");
+    const auto counts = runs.get("count"), families = runs.get("family");
+    const auto first = runs.get<double>("first"), second = runs.get<double>("second");
+    for (Index r = 0; r < runs.count; ++r) {
+      const auto family = checked_code<HyperpriorFamily>(families[r], "unknown hyperprior");
+      require(first[r] > 0 && second[r] >= 0, "a hyperprior must be positive");
+      require(counts[r] >= 1 && counts[r] <= most - double(hyperpriors_.size()) &&
+                  most <= 4.0 * max_size,
+              "a run of scales is out of range");
+      hyperpriors_.insert(hyperpriors_.end(), counts[r], {family, first[r], second[r]});
+    }
+    model.hyperpriors = hyperpriors_.data();
+    model.scale_count = Index(hyperpriors_.size());
+  }
+
+  void read_groups(py::handle record) {
+    Fields later(record, "downstream");
+    const auto later_scales = later.get("scale"), fan_ins = later.get("fan_in");
+    for (Index d = 0; d < later.count; ++d) {
+      require(holds_scales(later_scales[d], 1), "a downstream scale is out of range");
+      downstream_.push_back({later_scales[d], fan_ins[d]});
+    }
+    Fields rows(record, "groups");
+    const auto starts = rows.get("start"), inputs = rows.get("inputs"),
+               outputs = rows.get("outputs"), families = rows.get("family"),
+               scales = rows.get("scale"), by_input = rows.get("input_scales"),
+               by_weight = rows.get("weight_scales"), firsts = rows.get("downstream_first"),
+               counts = rows.get("downstream_count");
+    const auto dfs = rows.get<double>("df");
+    require(rows.count >= 1, "there are no groups of weights");
+    for (Index g = 0; g < rows.count; ++g) {
+      const auto family = checked_code<PriorFamily>(families[g], "unknown prior");
+      require(starts[g] == model.size && inputs[g] >= 1 && inputs[g] <= max_size &&
+                  outputs[g] >= 1 && outputs[g] <= max_size,
+              "groups must follow one another");
+      const Index count = inputs[g] * outputs[g];
+      model.size += count;
+      require(model.size <= max_size, "there are too many weights");
+      require(dfs[g] > 0, "a prior's df must be positive");
+      require(family == PriorFamily::flat
+                  ? scales[g] == absent && by_input[g] == absent && by_weight[g] == absent
+                  : holds_scales(scales[g], 1) &&
+                        (by_input[g] == absent || holds_scales(by_input[g], inputs[g])) &&
+                        (by_weight[g] == absent || holds_scales(by_weight[g], count)),
+              "a group's scales are out of range");
+      require(firsts[g] >= 0 && counts[g] >= 0 && firsts[g] <= later.count - counts[g],
+              "a group's downstream scales are out of range");
+      groups_.push_back({starts[g], inputs[g], outputs[g], family, dfs[g], scales[g], by_input[g],
+                         by_weight[g], firsts[g], counts[g]});
+    }
+    model.groups = groups_.data();
+    model.group_count = rows.count;
+    model.downstream = downstream_.data();
+    model.downstream_count = later.count;
+  }
+
+  void read_likelihood(const py::object& record) {
+    Likelihood& likelihood = model.likelihood;
+    const auto* floors = field<const double>(arrays_, record, "floors", {&likelihood.targets});
+    const auto* shifts = field<const double>(arrays_, record, "shifts", {likelihood.targets});
+    floors_.assign(floors, floors + likelihood.targets);
+    shifts_.assign(shifts, shifts + likelihood.targets);
+    likelihood.floors = floors_.data();
+    likelihood.shifts = shifts_.data();
+    likelihood.family =
+        checked_code<LikelihoodFamily>(scalar_field<Index>(record, "family"), "unknown likelihood");
+    likelihood.outputs = scalar_field<Index>(record, "outputs");
+    likelihood.columns = scalar_field<Index>(record, "columns");
+    likelihood.df = scalar_field<double>(record, "df");
+    likelihood.has_errors = scalar_field<bool>(record, "has_errors");
+    likelihood.stiffens = scalar_field<bool>(record, "stiffens");
+    likelihood.discrete = scalar_field<bool>(record, "discrete");
+    likelihood.scales = scalar_field<Index>(record, "scales");
+    likelihood.custom = hold<CustomLikelihood>(record.attr("custom"));
+    require(likelihood.df >= 0, "the likelihood's df must not be negative");
+    require(likelihood.scales == absent || holds_scales(likelihood.scales, likelihood.targets),
+            "the noise scales are out of range");
+    with_likelihood(likelihood, [&](auto formula) {
+      require(likelihood.targets >= 1 && formula.fits(likelihood),
+              "the outputs do not match the targets");
+      likelihood.precision_factors_out = formula.precision_factors_out;
+    });
+  }
+
+  // How many weights an operation reads.
+  static Index weights_of(const Operation& operation, const Buffer& input, const Buffer& output) {
+    switch (operation.kind) {
+      case OperationKind::dense: return (input.width + operation.bias) * output.width;
+      case OperationKind::count: break;
+    }
+    __builtin_unreachable();
+  }
+
+  void read_network(py::handle record) {
+    Fields steps(record, "operations"), places(record, "buffers");
+    if (steps.count == 0 && external.function) return;
+    require(model.likelihood.family != LikelihoodFamily::custom || model.likelihood.custom.function,
+            "a custom likelihood needs a function");
+    require(steps.count >= 1 && places.count == steps.count + 1,
+            "a network needs a buffer for its inputs, and one for each operation");
+    const auto widths = places.get("width"), activations = places.get("activation"),
+               first_units = places.get("first_unit");
+    for (Index b = 0; b < places.count; ++b) {
+      const auto activation = checked_code<Activation>(activations[b], "unknown activation");
+      const bool hidden = b > 0 && b < steps.count;
+      require(widths[b] >= 1 && widths[b] <= max_size, "a buffer's width is out of range");
+      require(hidden ? first_units[b] == model.hidden_units
+                     : first_units[b] == absent && activation == Activation::identity,
+              "hidden units must follow one another, and only they have an activation");
+      buffers_.push_back({widths[b], activation, first_units[b]});
+      if (hidden) model.hidden_units += widths[b];
+    }
+    require(buffers_.back().width == model.likelihood.outputs,
+            "the last buffer must hold the likelihood's outputs");
+
+    const auto kinds = steps.get("kind"), inputs = steps.get("input"),
+               outputs = steps.get("output"), starts = steps.get("start"),
+               biases = steps.get("bias");
+    Index end = 0;
+    for (Index o = 0; o < steps.count; ++o) {
+      const auto kind = checked_code<OperationKind>(kinds[o], "unknown operation");
+      require(inputs[o] == o && outputs[o] == o + 1, "each buffer needs one writer and one reader");
+      require(starts[o] == end, "the operations' weights must follow one another");
+      operations_.push_back({kind, inputs[o], outputs[o], starts[o], biases[o] != 0});
+      end += weights_of(operations_.back(), buffers_[inputs[o]], buffers_[outputs[o]]);
+      require(end <= model.size, "an operation runs past the weights");
+    }
+    require(end == model.size, "the operations must use all the weights");
+    network = {operations_.data(), steps.count, buffers_.data()};
+  }
+
+  std::vector<Operation> operations_;
+  std::vector<Buffer> buffers_;
+  std::vector<Group> groups_;
+  std::vector<Downstream> downstream_;
+  std::vector<Hyperprior> hyperpriors_;
+  std::vector<double> floors_, shifts_;
+  std::vector<py::object> callbacks_;
+  HostArrays arrays_;
+};
+
+}  // namespace saltus::bindings

@@ -1,0 +1,1 @@
+"""The functions and objects that users call. Each joins the layers below."""

@@ -1,0 +1,1 @@
+"""Users' arrays, checked and standardised, in the forms that kernels read."""

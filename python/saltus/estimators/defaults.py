@@ -1,0 +1,115 @@
+"""The one rule that sets the network, its priors, the method and the budget for any table.
+
+It looks only at the table's shape. Its constants were chosen by cross-validation inside the
+training rows of the benchmarks' first splits, and on generated tables with useless columns.
+"""
+
+import math
+from typing import Any
+
+from saltus import arguments
+from saltus.api.fitting import Plan
+from saltus.api.model import Model
+from saltus.approximations.methods import APPROXIMATIONS, Ensemble, Method
+from saltus.approximations.optimization import default_epochs
+from saltus.data.rows import Sparse
+from saltus.fitting.batching import plan_batches
+from saltus.lowering.binding import BoundModel
+from saltus.mcmc.minibatch import SGHMC, SGLD, Langevin, default_steps
+from saltus.mcmc.samplers import HMC, MAMS, MCLMC, NUTS
+from saltus.mcmc.state import RunLength, Sampler
+from saltus.model.likelihoods.base import LABELS, Likelihood
+from saltus.model.likelihoods.location_scale import Heteroscedastic, StudentT
+from saltus.model.network import MLP
+from saltus.model.priors import ARD, GammaPrecision
+
+SAMPLERS = (MAMS, HMC, NUTS, MCLMC, SGHMC, SGLD)
+METHODS: dict[str, type] = {kind.__name__.lower(): kind for kind in (*SAMPLERS, *APPROXIMATIONS)}
+_NOISE_DF = 8.0
+_SMALL_ROWS, _DEEP_ROWS, _MAX_WIDTH = 5000, 10_000, 128
+_CHAINS, _KEPT_DRAWS, _KEPT_WEIGHTS = 4, 1000, 1 << 24
+# The budget, in seconds on one nominal core. No clock is read, so a fit repeats on any machine.
+_SECONDS_FOR_THOUSAND_ROWS, _GROWTH = 6.4, 0.65
+# Gradients a chain: what an exact run needs, and what a small table has any use for.
+_LEAST_EXACT, _MOST_GRADIENTS = 2000, 100_000
+_LEAST_EPOCHS = 12
+# Beyond these, in all, more chains steady the pooled prediction better than longer ones do.
+_AMPLE_GRADIENTS, _AMPLE_EPOCHS, _MORE_CHAINS = 200_000, 3000, 6
+_WARM_EFFORT = 1 / 3
+# With this many rows, in all and for each input, an ensemble finds a better start than the
+# sampler's own few steps of Adam.
+# With fewer it overfits, and the chains take long to undo that.
+_ROWS_FOR_START, _ROWS_AN_INPUT, _START_SHARE = 500, 50, 0.15
+
+
+def resolve(method: Any) -> Sampler | Method | None:
+    """None stands for ``"auto"``."""
+    if isinstance(method, Sampler | Method):
+        return method
+    name = method.lower() if isinstance(method, str) else method
+    name = arguments.one_of("method", name, ("auto", *METHODS))
+    return None if name == "auto" else METHODS[name]()
+
+
+def noise(method: Sampler | Method | None) -> Likelihood:
+    """An optimiser would shrink an input-dependent noise onto the rows that it happens to fit."""
+    return StudentT(_NOISE_DF) if isinstance(method, Method) else Heteroscedastic(_NOISE_DF)
+
+
+def model(inputs: Any, likelihood: Likelihood, outputs: int) -> Model:
+    rows = inputs.shape[0]
+    least = 32 if likelihood.support is LABELS else 24
+    width = max(least * max(rows / _SMALL_ROWS, 1) ** 0.43, outputs)
+    hidden = (4 * round(min(width, _MAX_WIDTH) / 4),) * (2 + (rows > _DEEP_ROWS))
+    return Model(MLP(hidden), {"w0": ARD(local=GammaPrecision(0.5, 0.5))}, likelihood, "targets")
+
+
+def _seconds_a_pass(bound: BoundModel, batch: int) -> float:
+    """Of one gradient on all rows, in batches of this size, on the nominal core."""
+    program, data = bound.program, bound.data
+    inputs, units = program.buffers["width"][:2].tolist()
+    flops = 6 * program.size - 2 * inputs * units
+    if isinstance(data.features, Sparse):
+        # A sparse product runs at a fraction of the speed, but skips the zeros.
+        flops += 4 * units * (8 * len(data.features.entries) / data.rows - inputs)
+    a_row = flops / 2.3e11 + 6e-11 * program.hidden_units + (3e-9 if batch == data.rows else 2e-8)
+    return data.rows * (a_row + (1.2e-9 * program.size + 5e-7) / batch)
+
+
+def _length(chains: int, transitions: float, warmup_share: float, size: int) -> RunLength:
+    warmup = max(round(transitions * warmup_share), 4)
+    draws = max(round(transitions) - warmup, 4)
+    kept = max(min(_KEPT_DRAWS, _KEPT_WEIGHTS // size) // chains, 4)
+    return RunLength(chains, warmup, draws, math.ceil(draws / kept))
+
+
+def plan(bound: BoundModel, method: Sampler | Method | None, effort: float, warm: bool) -> Plan:
+    rows, size = bound.data.rows, bound.program.size
+    effort *= _WARM_EFFORT if warm else 1
+    if isinstance(method, Method):
+        epochs = math.ceil(effort * (method.epochs or default_epochs(rows)))
+        return Plan(type(method)(**vars(method) | {"epochs": epochs}))
+
+    seconds = _SECONDS_FOR_THOUSAND_ROWS * (rows / 1000) ** _GROWTH
+    passes = min(seconds / _seconds_a_pass(bound, rows), _CHAINS * _MOST_GRADIENTS)
+    chains = _MORE_CHAINS if passes > _AMPLE_GRADIENTS else _CHAINS
+    gradients = effort * passes / chains
+    batch = plan_batches(bound, getattr(method, "batch_size", None)).rows
+    epochs = effort * seconds / _seconds_a_pass(bound, batch)  # of all chains together
+    warmup_share = 0.3 if warm else 0.5
+    if method is None:
+        # A refit is as exact as the fit that it goes on from. Few rows gain nothing from batches.
+        exact = gradients / (_WARM_EFFORT if warm else 1) >= _LEAST_EXACT or rows < 8 * batch
+        method = MAMS() if exact else SGHMC(cyclical=epochs > 40 * _LEAST_EPOCHS)
+    if isinstance(method, Langevin):
+        chains = _MORE_CHAINS if epochs > _AMPLE_EPOCHS else 2
+        steps = method.steps or default_steps(rows / batch, batch, method.cyclical)
+        transitions = max(epochs / chains, _LEAST_EPOCHS) / (steps * batch / rows + 1 / 3)
+        return Plan(method, _length(chains, transitions, warmup_share, size))
+
+    gradients, start = max(gradients, effort * _LEAST_EXACT), None
+    if rows >= max(_ROWS_FOR_START, _ROWS_AN_INPUT * bound.program.inputs) and not warm:
+        start = Ensemble(chains, epochs=math.ceil(min(_START_SHARE * epochs / chains, 4000)))
+        gradients *= 1 - _START_SHARE
+    span = getattr(method, "steps", None) or method.max_steps
+    return Plan(method, _length(chains, gradients / (span + 2), warmup_share, size), start)

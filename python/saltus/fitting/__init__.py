@@ -1,0 +1,1 @@
+"""What samplers and approximations share: starts, Adam, minibatches and progress."""

@@ -1,1 +1,0 @@
-"""Samplers, their warm-up, and the loop that runs them."""

@@ -1,0 +1,1 @@
+"""Saved files and run directories. docs/format.md describes them."""

@@ -1,0 +1,207 @@
+"""A model joined to data: everything that inference and prediction start from."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from saltus import arguments
+from saltus.data import arrays, devices, sparse
+from saltus.data.arrays import PANEL_ROWS
+from saltus.data.observations import Observations
+from saltus.data.rows import ELEMENTS, Data, DataSummary, Sparse, Strided
+from saltus.data.scaling import Scaling
+from saltus.data.targets import TargetCoding, fit_targets
+from saltus.lowering.lower import Layout, Priors, lower, resolve_priors
+from saltus.lowering.program import Program
+from saltus.model.likelihoods.base import Likelihood
+from saltus.model.specification import Specification
+
+# A memory map of more than this is never copied.
+_COPIED_BYTES = 1 << 28
+
+
+@dataclass(frozen=True)
+class LoweredModel:
+    """A model with what it has learned about its data before any fitting, but none of the rows."""
+
+    specification: Specification
+    priors: Priors
+    columns: tuple[Any, ...] | None  # their names, if X was a data frame
+    inputs: Scaling
+    unit_inputs: bool  # whether the network's inputs are known to be of about unit size
+    targets: TargetCoding
+    program: Program
+    layout: Layout
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.specification.likelihood
+
+    def new_rows(self, X: Any) -> Data:
+        """Rows to predict at."""
+        values = self.read(X)
+        return Data(values.shape[0], _features(values, self.inputs, None, by_rows=False))
+
+    def read(self, X: Any) -> Any:
+        """Checked inputs. A data frame's columns are matched by name."""
+        names = arrays.column_names(X)
+        if self.columns is not None and names is not None and names != self.columns:
+            missing = [name for name in self.columns if name not in names]
+            if missing:
+                raise ValueError(f"X lacks the column(s) {missing} that the model was fitted on.")
+            X = X[list(self.columns)]
+        values = _read_inputs(X)
+        if values.shape[1] != self.program.inputs:
+            shape = X.shape if hasattr(X, "shape") else np.shape(X)
+            raise ValueError(
+                f"X has shape {shape}, but the model needs (rows, {self.program.inputs})."
+            )
+        return values
+
+    def reading(self, observations: Observations) -> Self:
+        """With the formula for rows that have these columns."""
+        if observations.y_error is None:
+            return self
+        stiffens = self.likelihood.stiffens(has_errors=True)
+        formula = self.program.likelihood._replace(has_errors=True, stiffens=stiffens)
+        return replace(self, program=self.program._replace(likelihood=formula))
+
+    def with_targets(self, data: Data, observations: Observations, kept: Any = None) -> Data:
+        """From checked observations. ``data`` has all their rows, or those numbered in ``kept``."""
+        weights = observations.sample_weight
+        values = self.targets.encode(observations.y, weights > 0)
+        panels = self.targets.scaling.panels("y", values, kept)
+        padding = len(panels) * PANEL_ROWS - data.rows
+        kept_weights = weights if kept is None else weights[kept]
+        panels[:, -1] = np.pad(kept_weights, (0, padding)).reshape(-1, PANEL_ROWS)
+        errors = _error_panels(self.targets, observations.y_error, kept)
+        counts = self.targets.count_values(values, weights)
+        return Data(data.rows, data.features, panels, counts, errors)
+
+    def join(self, inputs: Any, observations: Observations, by_rows: bool) -> "BoundModel":
+        """With checked training rows. Those of weight zero are dropped, unless they are on disk."""
+        weights = observations.sample_weight
+        keeps_all = weights.all() or not weights.any() or _stays_on_disk(inputs, by_rows)
+        kept = None if keeps_all else np.flatnonzero(weights)
+        rows = len(weights if kept is None else kept)
+        data = Data(rows, _features(inputs, self.inputs, kept, by_rows))
+        return self.reading(observations).holding(self.with_targets(data, observations, kept))
+
+    def holding(self, data: Data, elsewhere: DataSummary | None = None) -> "BoundModel":
+        fields: dict[str, Any] = vars(self) | {"data": data, "elsewhere": elsewhere}
+        return BoundModel(**fields)
+
+
+@dataclass(frozen=True)
+class BoundModel(LoweredModel):
+    data: Data
+    # Where the rows are spread over workers, this describes them, and `data` has only some.
+    elsewhere: DataSummary | None
+
+    def summary(self) -> DataSummary:
+        return self.elsewhere or DataSummary.of(self.data, self.program.inputs)
+
+    def without_data(self) -> LoweredModel:
+        return LoweredModel(**{name: vars(self)[name] for name in LoweredModel.__annotations__})
+
+    def in_panels(self) -> "BoundModel":
+        """Laid out for passes over all rows, if it was for minibatches."""
+        features = self.data.features
+        if not isinstance(features, Strided):
+            return self
+        features = _features(features.values, self.inputs, None, by_rows=False)
+        return replace(self, data=self.data._replace(features=features))
+
+    def subsample(self, most: int) -> Data:
+        """At most this many of the training rows, always the same, weighted to stand for all."""
+        data = self.data
+        if data.rows <= most:
+            return data
+        some = data.some_rows(np.sort(np.random.default_rng(0).choice(data.rows, most, False)))
+        some = some._replace(target_counts=self.targets.count_values(*some.targets_and_weights()))
+        return some.weighted(data.total_weight / (some.total_weight or 1))
+
+
+AnyModel = Specification | LoweredModel
+
+
+def _read_inputs(X: Any) -> Any:
+    return sparse.read(X) if sparse.is_sparse(X) else arrays.read_inputs(X)
+
+
+def _stays_on_disk(values: Any, by_rows: bool) -> bool:
+    return arrays.is_mapped(values) and (
+        values.nbytes > _COPIED_BYTES
+        or (by_rows and values.dtype in ELEMENTS and values.flags.aligned)
+    )
+
+
+def _features(
+    values: Any, scaling: Scaling, kept: np.ndarray | None, by_rows: bool
+) -> np.ndarray | Strided | Sparse:
+    if sparse.is_sparse(values):
+        return sparse.features(values, scaling, kept)
+    if _stays_on_disk(values, by_rows):
+        if values.dtype not in ELEMENTS or not values.flags.aligned:
+            raise TypeError(
+                f"X is a memory map of {values.dtype}, too large to convert. Store it aligned, as "
+                f"one of {', '.join(map(str, ELEMENTS))}."
+            )
+        scaling.check_reach("X", values, None)
+    elif by_rows:
+        scaling.check_reach("X", values, kept)
+        element = values.dtype if values.dtype in ELEMENTS else np.float64
+        rows = slice(None) if kept is None else devices.namespace(values).asarray(kept)
+        values = values[rows].astype(element, order="C", copy=kept is None)
+    else:
+        return scaling.panels("X", values, kept)
+    return Strided(values, scaling.center, scaling.inverse_sd)
+
+
+def _error_panels(coding: TargetCoding, errors: Any, kept: np.ndarray | None) -> np.ndarray | None:
+    """The known variances, in standardised units."""
+    if errors is None:
+        return None
+    if not coding.likelihood.location_scale:
+        name = type(coding.likelihood).__name__
+        raise ValueError(f"y_error needs a likelihood for numbers, but the model's is {name}.")
+    if errors.ndim == 2 and errors.shape[1] != coding.count:
+        raise ValueError(f"y_error has shape {errors.shape}, but y has {coding.count} target(s).")
+    errors = np.broadcast_to(errors.reshape(len(errors), -1), (len(errors), coding.count))
+    sds = Scaling(np.zeros(coding.count), coding.scaling.sd).panels("y_error", errors, kept)
+    return np.square(sds[:, :-1], order="C")
+
+
+def lower_to_data(
+    model: Specification,
+    inputs: Scaling,
+    observations: Observations,
+    columns: tuple[Any, ...] | None = None,
+    y_scaling: Scaling | None = None,
+) -> LoweredModel:
+    targets = fit_targets(model, observations.y, observations.sample_weight, y_scaling)
+    priors = resolve_priors(model, len(inputs.center), targets)
+    lowered = lower(model, priors, len(inputs.center), targets)
+    unit_inputs = model.standardize is True
+    return LoweredModel(model, priors, columns, inputs, unit_inputs, targets, *lowered)
+
+
+def bind(model: AnyModel, X: Any, observations: Observations, by_rows: bool = False) -> BoundModel:
+    """Checks, standardises and lays out the data, ``by_rows`` if minibatches will be drawn.
+
+    A model that is already lowered keeps its scalings.
+    """
+    if isinstance(model, LoweredModel):
+        inputs = model.read(X)
+        return model.join(inputs, observations.checked(inputs.shape), by_rows)
+    arguments.instance("model", model, Specification, "sl.Model(sl.MLP())")
+    inputs = _read_inputs(X)
+    observations = observations.checked(getattr(X, "shape", inputs.shape))
+    scaling = Scaling.identity(inputs.shape[1])
+    if model.standardize is True:
+        fit_scaling = sparse.fit_scaling if sparse.is_sparse(inputs) else Scaling.fit
+        # Without biases, centring would bring an intercept in by the back door.
+        scaling = fit_scaling(inputs, observations.sample_weight, model.network.bias)
+    lowered = lower_to_data(model, scaling, observations, arrays.column_names(X))
+    return lowered.join(inputs, observations, by_rows)

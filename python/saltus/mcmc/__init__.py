@@ -1,0 +1,1 @@
+"""The samplers, their warm-ups, and the loop that runs them."""

@@ -1,0 +1,1 @@
+"""Likelihoods, a file for each family."""
