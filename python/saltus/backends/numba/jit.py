@@ -1,17 +1,25 @@
 """How the twin is compiled."""
 
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+# Numba's cache notices changes only in a function's own file, so its name carries a checksum of all
+# the files whose functions, constants and records can be compiled into it.
+_PACKAGE = Path(__file__).parents[2]
+_SOURCES = "backends/numba/*.py", "backends/contract.py", "lowering/program.py", "model/**/*.py"
+_CHECKSUM = zlib.crc32(b"".join(p.read_bytes() for s in _SOURCES for p in sorted(_PACKAGE.glob(s))))
 
 
 def kernel(function: _F, *, reorder: bool = False) -> _F:
     """Compiles on first use, and caches the result. NaN and infinity behave as in C."""
     flags = {"contract", "reassoc"} if reorder else {"contract"}
     options = {"nogil": True, "error_model": "numpy", "fastmath": flags}
+    function.__qualname__ += f"_{_CHECKSUM:08x}"
     try:
         compiled: _F = numba.njit(cache=True, **options)(function)
     except RuntimeError:  # no folder for the cache is writable
