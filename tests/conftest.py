@@ -1,4 +1,7 @@
+import _thread
+import contextlib
 import os
+import time
 from pathlib import Path
 
 import pytest
@@ -52,3 +55,26 @@ def backend(request, monkeypatch):
     if request.param == "emulated":
         emulated.install(monkeypatch, request.getfixturevalue("emulated_kernels"))
     return chosen
+
+
+@pytest.fixture
+def interrupted(monkeypatch):
+    """Within it, Ctrl-C is pressed once a run has kept some draws."""
+    from saltus.mcmc import run
+
+    def put(*_):
+        if not pressed:
+            pressed.append(True)
+            _thread.interrupt_main()
+        time.sleep(0.2)
+
+    @contextlib.contextmanager
+    def context():
+        pressed.clear()
+        with monkeypatch.context() as patch:
+            patch.setattr(run.Sink, "put", put)
+            patch.setattr(run, "_CALL_PRODUCTS", 1e7)
+            yield
+
+    pressed = []
+    return context

@@ -26,7 +26,7 @@ def load(path: FilePath, *, backend: str = "auto", threads: int | None = None) -
     chosen = backends.choose_local(backend, threads)
 
     if Path(path).is_dir():
-        run = Directory.read(path)
+        run = Directory.read(path).checked()
         fit = replace(fit_of(run.state, run, run.lowered, chosen), stored_summary=run.summary)
         return Posterior(fit, encoder_from_records(run.encoder), run.state, run.path)
 
@@ -49,7 +49,7 @@ def _try_out(posterior: Posterior) -> None:
     """One prediction from one draw, so that parts that do not fit together fail at once."""
     lowered, encoder = posterior._fit.lowered, posterior._encoder
     row = lowered.inputs.center if encoder is None else [np.nan] * len(encoder.names)
-    predictive = posterior.predict(np.array([row]), draws=1)
+    predictive = posterior._predictive(posterior._rows(np.array([row])), np.zeros(1, int))
     result = predictive.mean if posterior.classes is None else predictive.label
     if result.size != lowered.targets.count:
         raise ValueError("the targets do not fit the network")

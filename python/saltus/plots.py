@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 from numpy.typing import ArrayLike
@@ -92,7 +93,9 @@ def uncertainty_map(
     """For two inputs: the uncertainty that more data would remove, with the rows on top."""
     values, names = _inputs(fit, X, 2)
     grid = np.meshgrid(*(_span(column, margin, _GRID) for column in values.T))
-    predictive, ax = _predict(fit, np.stack(grid, axis=-1).reshape(-1, 2)), _axes(ax, size=(6, 4.6))
+    points, columns = np.stack(grid, axis=-1).reshape(-1, 2), _posterior(fit).columns
+    predictive = _predict(fit, pd.DataFrame(points, columns=columns) if columns else points)
+    ax = _axes(ax, size=(6, 4.6))
     labels = isinstance(predictive, ClassPredictive)
     spread = predictive.mutual_information if labels else predictive.epistemic_std
     filled = ax.contourf(

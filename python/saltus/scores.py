@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from saltus.data.observations import check_order
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive
 
 _BINS = 15
@@ -26,6 +27,7 @@ class Calibration(NamedTuple):
 
 def calibration(predictive: ClassPredictive | NumericPredictive, y: ArrayLike) -> Calibration:
     """For labels, in 15 equal bins of confidence. For numbers, of central intervals."""
+    check_order(predictive._index, y=y)
     if isinstance(predictive, NumericPredictive):
         lower, upper = predictive.quantile(np.array([1 - _LEVELS, 1 + _LEVELS]) / 2)
         values = np.reshape(y, lower.shape[1:])
@@ -55,18 +57,24 @@ class Assessment(NamedTuple):
     rows: int
     scores: dict[str, float]
     calibration: Calibration
-    confusion: np.ndarray | None  # [true class, predicted class], counts
+    confusion: np.ndarray | None  # [pair, 3]: a true class, a predicted one, and their count
     # [group, 6]: for groups of rows in order of their prediction, its mean; the residuals' 5%, 50%
     # and 95% quantiles; and the mean distances from the prediction to the 90% interval's ends.
     residuals: np.ndarray | None
 
 
+def _confused_pairs(predictive: ClassPredictive, y: ArrayLike) -> np.ndarray:
+    check_order(predictive._index, y=y)
+    pairs = np.hstack([predictive._coding.encode(np.ravel(each)) for each in (y, predictive.label)])
+    return np.column_stack(np.unique(pairs, axis=0, return_counts=True))
+
+
 def confusion(predictive: ClassPredictive, y: ArrayLike) -> np.ndarray:
     """Counts by true class and predicted class, in the order of ``predictive.classes``."""
-    from sklearn.metrics import confusion_matrix
-
-    true, predicted = (predictive._coding.encode(np.ravel(each)) for each in (y, predictive.label))
-    return confusion_matrix(true, predicted, labels=np.arange(len(predictive.classes)))
+    true, predicted, rows = _confused_pairs(predictive, y).T
+    counts = np.zeros((len(predictive.classes),) * 2, dtype=np.int64)
+    counts[true, predicted] = rows
+    return counts
 
 
 def assess(
@@ -85,7 +93,7 @@ def assess(
             "accuracy": float(np.mean(predictive.label == y)),
             "calibration error": curve.error,
         }
-        return Assessment(*about, scores, curve, confusion(predictive, y), None)
+        return Assessment(*about, scores, curve, _confused_pairs(predictive, y), None)
 
     mean, (lower, upper) = predictive.mean, predictive.interval(0.9)
     residuals = y - mean

@@ -221,3 +221,32 @@ def test_weight_two_repeats_a_row_and_weight_zero_drops_it(backend, likelihood):
         weighted.value_and_grad(theta), repeated.value_and_grad(theta), strict=True
     ):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-4)
+
+
+def test_an_arrow_table_and_polars_weights_are_what_their_arrays_are():
+    import polars
+    import pyarrow
+
+    random = np.random.default_rng(0)
+    X, y, weights = random.normal(size=(30, 2)), random.normal(size=30), random.random(30)
+    options = {"warmup": 5, "draws": 5}
+    plain = sample(SMALL, X, y, sample_weight=weights, **options)
+    table = pyarrow.table({"a": X[:, 0], "b": X[:, 1], "y": y})
+    inputs, weights = table.select(["a", "b"]), polars.Series(weights)
+    arrow = sample(SMALL, inputs, table["y"], sample_weight=weights, **options)
+    assert arrow.columns == ("a", "b")
+    np.testing.assert_array_equal(
+        arrow.predict(table.select(["y", "b", "a"])).mean, plain.predict(X).mean
+    )
+
+
+def test_a_horseshoe_that_cannot_fit_is_refused_before_it_takes_memory():
+    import tracemalloc
+
+    model = sl.Model(sl.MLP((20_000, 20_000)), sl.priors.Horseshoe())
+    tracemalloc.start()
+    with pytest.raises(MemoryError):
+        sample(model, np.zeros((10, 2)), np.zeros(10), draws=10**5)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6

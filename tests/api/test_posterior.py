@@ -192,3 +192,54 @@ def test_the_datatree_holds_every_kind_of_scale():
     assert tree["posterior"]["scale_w1_input"].dims[2:] == ("units_1",)
     assert tree["posterior"]["scale_b1_local"].dims[2:] == ("units_2",)
     assert tree["posterior"]["dispersion"].shape == (4, 4, 2)
+
+
+def test_samples_are_fresh_unless_seeded():
+    predictive = sample(SMALL, *sine(), warmup=10, draws=10).predict(sine()[0])
+    assert not np.any(predictive.sample() == predictive.sample())
+    np.testing.assert_array_equal(predictive.sample(seed=1), predictive.sample(seed=1))
+
+
+@pytest.mark.parametrize("units", [2, 20, 50])
+def test_loo_is_finite_where_draws_are_tied(units):
+    model = sl.Model(sl.MLP((units,)))
+    loo = sl.approximate(model, *sine(100), sl.Dropout(), progress=False).loo()
+    assert np.isfinite([loo.pointwise, loo.pareto_k]).all()
+    assert -1.2 < loo.elpd / 100 < 0
+
+
+def test_loo_numbers_the_rows_as_they_were_given():
+    x, y = sine()
+    y[150] = 9
+    loo = sample(SMALL, x, y, sample_weight=np.arange(200) >= 20, warmup=100, draws=100).loo()
+    assert np.argmin(loo.pointwise) == 150
+    assert 150 in loo.unreliable_rows
+
+
+def test_compare_refuses_other_targets_and_takes_other_scalings():
+    x, y = sine()
+    y = np.round(np.exp(y + 2))
+
+    def loo(y, likelihood):
+        return sample(
+            sl.Model(sl.MLP((4,)), likelihood=likelihood), x, y, warmup=20, draws=20
+        ).loo()
+
+    loos = {"normal": loo(y, likelihoods.Gaussian()), "counts": loo(y, likelihoods.Poisson())}
+    assert len(sl.compare(loos)) == 2
+    for other in (y[::-1], 2 * y, np.log(y)):
+        with pytest.raises(ValueError, match="different targets"):
+            sl.compare(loos | {"other": loo(other, likelihoods.Gaussian())})
+
+
+@pytest.mark.parametrize("likelihood", [likelihoods.Poisson(), likelihoods.NegativeBinomial()])
+def test_far_counts_have_intervals_and_samples(likelihood):
+    x, y = sine(100)
+    y = np.random.default_rng(0).poisson(np.exp(1 + x[:, 0]))
+    model = sl.Model(sl.MLP((6,), "relu"), likelihood=likelihood)
+    predictive = sample(model, x, y, warmup=50, draws=50).predict([0, 8, 20, 50, 1e3, -1e3, 1e6])
+    quantiles, samples = predictive.quantile([0.05, 0.5, 0.95]), predictive.sample(4000, seed=0)
+    assert np.isfinite(quantiles).all()
+    for level, quantile in zip([0.05, 0.5, 0.95], quantiles, strict=True):
+        assert np.all(np.mean(samples < quantile * (1 - 1e-6), axis=0) < level + 0.03)
+        assert np.all(np.mean(samples <= quantile * (1 + 1e-6), axis=0) > level - 0.03)

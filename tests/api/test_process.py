@@ -195,3 +195,13 @@ def test_the_demo():
     assert figures["Backend"] == "cpu"
     assert {"Time", "Calibration"} <= set(figures)
     assert "least certain" in lines
+
+
+def test_a_target_pickles():
+    import pickle
+
+    target = SMALL.bind(*sine())
+    theta = np.linspace(-1, 1, target.size)
+    value, gradient = pickle.loads(pickle.dumps(target)).value_and_grad(theta)
+    assert value == target.value_and_grad(theta)[0]
+    np.testing.assert_array_equal(gradient, target.value_and_grad(theta)[1])

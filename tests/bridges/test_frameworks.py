@@ -1,5 +1,7 @@
 """JAX, PyTorch and the libraries on top of them. `make test-bridges` installs them all."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -78,7 +80,8 @@ def test_pymc_agrees_with_saltus(own):
         pm.Potential(
             "saltus", log_density(MODEL.bind(LINEAR.X, LINEAR.y))(pm.Flat("theta", shape=7))
         )
-        trace = pm.sample(1000, tune=500, chains=2, cores=2, random_seed=0, progressbar=False)
+        options = {"chains": 2, "cores": 2, "mp_ctx": "spawn", "progressbar": False}
+        trace = pm.sample(1000, tune=500, random_seed=0, **options)
     assert_agrees(trace.posterior["theta"].to_numpy(), own)
 
 
@@ -94,6 +97,43 @@ def test_torch_operations_have_autograd():
         for f in (forward(TARGET)(theta), plain_outputs(theta, x, torch.tanh))
     )
     np.testing.assert_allclose(own, plain, atol=1e-4)
+
+
+def test_torch_transforms_work_and_second_derivatives_raise():
+    torch = pytest.importorskip("torch")
+    from saltus.bridges.torch import forward, functions, log_density
+
+    theta, density = torch.tensor(THETA[0]), pickle.loads(pickle.dumps(log_density(TARGET)))
+    values, gradients = TARGET.value_and_grad(THETA[0])
+    np.testing.assert_allclose(torch.vmap(density, 1)(theta.T), values, rtol=1e-6)
+    np.testing.assert_array_equal(torch.vmap(torch.func.grad(density))(theta), gradients)
+    x = torch.tensor(TARGET._bound.data.inputs())
+    own, plain = (
+        torch.func.jacrev(f)(theta[0])
+        for f in (forward(TARGET), lambda theta: plain_outputs(theta, x, torch.tanh))
+    )
+    np.testing.assert_allclose(own, plain, atol=1e-5)
+
+    weights = torch.linspace(0, 1, 50)
+    posterior = sample(SMALL, *sine(50), sample_weight=weights, warmup=5, draws=5)
+    drawn = posterior.functions(2)
+    slopes = torch.vmap(torch.func.grad(lambda x: functions(drawn)(x[None]).sum()))(x)
+    np.testing.assert_allclose(slopes, drawn.gradient(x).sum(axis=0), atol=1e-5)
+    for function in (density, lambda theta: forward(TARGET)(theta).sum()):
+        with pytest.raises(NotImplementedError, match="no second derivatives"):
+            torch.autograd.functional.hessian(function, theta[0])
+        with pytest.raises(NotImplementedError):
+            torch.func.hessian(function)(theta[0])
+
+
+def test_a_function_model_pickles():
+    pytest.importorskip("botorch")
+    import torch
+
+    from saltus.bridges.botorch import FunctionModel
+
+    model, x = FunctionModel(sample(SMALL, *sine(), warmup=5, draws=5), 4), torch.rand(3, 1)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model))(x), model(x))
 
 
 def test_a_sequential_comes_in_and_other_layers_are_refused_by_name():

@@ -1,6 +1,8 @@
 """``saltus fit``, ``predict`` and ``report``."""
 
 import io
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from typer.testing import CliRunner
 
 import saltus as sl
 from saltus.cli.main import app
+from saltus.cli.targets import choose_task
 from tests.estimators.tables import houses
 
 pytestmark = pytest.mark.filterwarnings("default::saltus.SamplingWarning")
@@ -169,3 +172,94 @@ def test_an_error_is_one_message_and_damages_nothing(line, message):
     assert message in error
     assert len(error.splitlines()) == 1
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "task"),
+    [
+        ("y", np.random.default_rng(0).poisson(3, 120).clip(max=8), "regression"),
+        ("y", np.repeat([0, 1, 2, 3, 7], [70, 30, 14, 5, 1]), "regression"),
+        ("visits", np.arange(120) % 9, "regression"),
+        ("y", np.arange(120) % 10, "classification"),
+        ("cover_type", np.repeat([1, 2, 3, 4], [70, 30, 15, 5]), "classification"),
+    ],
+)
+def test_a_count_is_a_regression_and_numbered_classes_are_not(name, values, task):
+    assert choose_task(pd.Series(values, name=name))[0] == task
+
+
+def test_labels_stay_apart_if_the_inputs_or_the_user_tell_them_apart():
+    TABLE.assign(
+        gene=np.select([TABLE.area < 90, TABLE.area < 150], ["AA", "Aa"], "aa"),
+        sign=np.resize(["+", "-"], 120),
+    ).to_csv("data.csv", index=False)
+    assert "'AA', 'Aa' and 'aa' are kept apart" in saltus(f"{FIT} gene --method map").stderr
+    assert sl.load("model.saltus").classes_.tolist() == ["AA", "Aa", "aa"]
+    saltus("report model.saltus --data data.csv")
+    saltus(f"{FIT} sign --method map")
+    assert sl.load("model.saltus").classes_.tolist() == ["+", "-"]
+    TABLE.assign(gene=np.resize(["AA", "aa", "?"], 120)).to_csv("data.csv", index=False)
+    saltus(f"{FIT} gene --method map --categorical gene")
+    assert sl.load("model.saltus").classes_.tolist() == ["?", "AA", "aa"]
+
+
+@pytest.mark.parametrize("values", [TABLE.price / 10, TABLE.garden.astype(int)])
+def test_a_code_in_the_target_must_be_named(values):
+    TABLE.assign(price=values.mask(TABLE.index < 20, -999)).to_csv("data.csv", index=False)
+    fit = f"{FIT} price --method map"
+    error = saltus(fit, succeeds=False).stderr
+    assert "--missing -999" in error
+    assert "--real -999" in error
+    assert "Fitted 120 rows" in saltus(f"{fit} --real -999").stdout
+    assert "Fitted 100 rows" in saltus(f"{fit} --missing Price=-999").stdout
+    saltus("report model.saltus --data data.csv")
+    assert "100 rows of data.csv" in Path("model.html").read_text()
+
+
+def test_a_row_is_predicted_in_the_notation_of_the_training_file():
+    area = [f"{25 * value:,.0f}".replace(",", ".") for value in TABLE.area]
+    german = TABLE[["sold", "price"]].assign(area=area)
+    german.to_csv("data.csv", sep=";", decimal=",", date_format="%d/%m/%Y", index=False)
+    saltus(f"{FIT} price --method map")
+    Path("same.csv").write_text("area;sold\n3.250;03/04/2021\n")
+    Path("plain.csv").write_text("area;sold\n3250;2021-04-03\n")
+    Path("other.csv").write_text('area,sold\n"3,250",04/03/2021\n')
+    expected = saltus("predict model.saltus plain.csv").stdout
+    assert saltus("predict model.saltus same.csv").stdout == expected
+    assert saltus("predict model.saltus other.csv --decimal . --month-first").stdout == expected
+
+
+def test_copies_of_training_rows_are_not_held_out():
+    random = np.random.default_rng(0)
+    flips = pd.DataFrame(random.normal(size=(200, 5))).assign(y=random.integers(2, size=200))
+    pd.concat([flips] * 4).add_prefix("c").to_csv("data.csv", index=False)
+    assert "600 of 800 rows are exact copies" in saltus(f"{FIT} cy --holdout 0.2").stderr
+    assessment = sl.load("model.saltus").assessment_
+    assert assessment.rows == assessment.confusion[:, 2].sum() == 40
+    assert assessment.scores["accuracy"] < 0.75
+
+
+def test_weights_are_relative_and_counts_are_not():
+    TABLE.drop(columns="ref").assign(n=1000).to_csv("data.csv", index=False)
+    fits = []
+    for option in ("--drop", "--weight", "--counts"):
+        saltus(f"{FIT} price {option} n")
+        fits.append(sl.load("model.saltus").predictive(TABLE).epistemic_std)
+    np.testing.assert_array_equal(fits[0], fits[1])
+    assert fits[2].mean() < fits[0].mean() / 2
+
+
+def test_a_closed_pipe_does_not_lose_the_fit():
+    command = [sys.executable, "-m", "saltus", *FIT.split(), "price"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        process.stdout.close()
+    assert process.returncode == 0
+    assert sl.load("model.saltus").assessment_.target == "price"
+
+
+def test_ctrl_c_saves_the_draws_so_far_beside_an_earlier_model(interrupted):
+    Path("model.saltus").write_text("earlier")
+    with interrupted():
+        saltus(f"{FIT} price --effort 0.5", succeeds=False)
+    assert Path("model.saltus").read_text() == "earlier"
+    assert sl.load("model.partial.saltus").score(TABLE, TABLE.price) > 0.9

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from saltus import DataWarning
 from saltus.tabular import cells
 from saltus.tabular.encoder import Encoder
 from saltus.tabular.files import Reading, read_table
@@ -59,6 +60,8 @@ VARIANTS = {
     .replace("price", "Price")
     .replace("True", "yes")
     .replace("False", "No"),
+    "full stop": CLEAN.replace("Hills", "Hills.", 1),
+    "code fence": f"```csv\n{CLEAN}```\n",
     "wide letters": CLEAN.replace("Hills", "\uff28ills", 2),
     "day first": csv(date_format="%d/%m/%Y"),
     "month first": csv(date_format="%m/%d/%y"),
@@ -121,3 +124,58 @@ def test_a_file_or_an_option_settles_a_doubtful_mark(tmp_path):
         assert cells.numbers(table["x"]) == [1.25]
     table = read_table(written(tmp_path, "x;price\n1.250;0,5\n"), ["price"], Reading())
     assert cells.numbers(table["x"]) == [1250]
+
+
+def summed(frame, label):
+    return f"{label},{frame.area.sum():.1f},{frame.price.sum():.0f}\n"
+
+
+SALES = TABLE[["town", "area", "price"]]
+HEADER = csv(SALES[:0])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        csv(SALES) + summed(SALES, "Total"),
+        csv(SALES) + "\n" + summed(SALES, "Grand total:") + "Source: the land registry\n",
+        csv(SALES) + "TOTAL,,\n",
+        csv(SALES[["area", "town", "price"]]) + f"{SALES.area.sum()},Total,{SALES.price.sum()}\n",
+        csv(SALES) + summed(SALES, "Sum") + f"Average,{SALES.area.mean()},{SALES.price.mean()}\n",
+        HEADER
+        + "".join(
+            csv(part, header=False) + summed(part, "Subtotal") for part in (SALES[:9], SALES[9:])
+        )
+        + summed(SALES, "Total"),
+    ],
+)
+def test_a_total_is_skipped_with_a_note(text, tmp_path):
+    with pytest.warns(DataWarning, match=r"Line \d+ of .* sums up other rows"):
+        read = inputs(written(tmp_path, text))
+    np.testing.assert_array_equal(read, inputs(written(tmp_path, csv(SALES))))
+
+
+@pytest.mark.parametrize("rows", [[39], [5, 20, 39]])
+def test_a_category_named_total_is_data(rows, tmp_path):
+    text = csv(SALES.assign(town=SALES.town.mask(SALES.index.isin(rows), "Total")))
+    assert len(inputs(written(tmp_path, text))) == 40
+
+
+def test_a_partitioned_folder_reads_as_one_file_does(tmp_path):
+    table = TABLE.assign(year=TABLE.sold.dt.year, shop=np.resize(["01", "02"], 40))
+    table = table.sort_values(["year", "shop"], ignore_index=True)
+    table.to_parquet(tmp_path / "one.parquet")
+    table.to_parquet(tmp_path / "parts", partition_cols=["year", "shop"])
+    np.testing.assert_array_equal(inputs(tmp_path / "parts"), inputs(tmp_path / "one.parquet"))
+
+
+def test_cells_keep_their_text_and_short_or_padded_rows_are_read(tmp_path):
+    text = 'x,price\n"a\rb",1\nNA\n' + "c,2\n" * 200 + "d,3,,\n"
+    table = read_table(written(tmp_path, text), ["price"], Reading())
+    assert table.x[[2, 3, 204]].tolist() == ["a\rb", "NA", "d"]
+    assert table.price.isna().sum() == 1
+
+
+def test_one_column_may_have_decimal_commas(tmp_path):
+    table = read_table(written(tmp_path, "price\n1,5\n2,25\n"), ["price"], Reading())
+    assert cells.numbers(table["price"]).tolist() == [1.5, 2.25]

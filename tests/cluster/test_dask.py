@@ -98,11 +98,22 @@ def test_the_command_takes_a_scheduler(client, tmp_path):
     assert_same_run(*(sl.load(tmp_path / name).posterior_ for name in ("here", "there")))
 
 
-def test_the_rows_are_sent_once(client, monkeypatch):
-    sent, scatter = [], client.scatter
-    monkeypatch.setattr(client, "scatter", lambda *a, **k: sent.append(a) or scatter(*a, **k))
+def test_the_rows_are_sent_once_and_outlive_the_memory_manager(client, monkeypatch):
+    client.wait_for_workers(2)
+    sent, scatter, gather = [], client.scatter, client.gather
+
+    def tidy_and_gather(futures):
+        client.amm.run_once()
+        held = client.who_has([future for (future,) in sent])
+        assert sorted(worker for (worker,) in held.values()) == sorted(client.nthreads())
+        return gather(futures)
+
+    monkeypatch.setattr(
+        client, "scatter", lambda *a, **k: sent.append(scatter(*a, **k)) or sent[-1]
+    )
+    monkeypatch.setattr(client, "gather", tidy_and_gather)
     sample(SMALL, *sine(), warmup=10, draws=10, client=client)
-    assert len(sent) == 1
+    assert len(sent) == 2
 
 
 @pytest.mark.parametrize("likelihood", [likelihoods.Gaussian(), likelihoods.NegativeBinomial()])

@@ -49,7 +49,7 @@ def test_each_regime_repeats_itself_and_follows_the_twin(backend, regime, dynami
         rig.engine.gibbs(rig.data, rig.chains)
         power = np.zeros_like(rig.chains.weights)
         trace = rig.advance(dynamics._replace(rescale_rate=1.0), 2, squared_gradients=power)
-        results.append([trace.weights, trace.scales, trace.power, rig.chains.events])
+        results.append([trace.weights, trace.scales, trace.squared_gradients, rig.chains.events])
     for first, second, twin in zip(*results, strict=True):
         np.testing.assert_array_equal(first, second)
         assert np.linalg.norm(first - twin) <= 2e-3 * np.linalg.norm(twin)

@@ -43,7 +43,7 @@ def test_copies_count_once_and_replicates_count_in_full():
     lower, upper = fit.predictive(X_new).interval(0.9)
     assert 0.85 < np.mean((lower < y_new) & (y_new < upper)) < 0.95
 
-    assert quick(sl.BNNRegressor, X, y, {"sample_weight": np.ones(250)}).posterior_.rows == 250
+    assert quick(sl.BNNRegressor, X, y, {"counts": np.ones(250)}).posterior_.rows == 250
     y[-20:] += 1
     assert quick(sl.BNNRegressor, X, y).posterior_.rows == 250
 
@@ -101,23 +101,24 @@ def test_two_percent_prevalence_stays_calibrated_or_is_brought_back(settings):
         assert fit.posterior_.rows == 5 * y.sum()
 
 
-def test_clean_classes_are_sharpened_and_noisy_ones_are_not():
+def test_no_label_is_ruled_out_and_no_probability_is_sharpened():
     X, y = load_digits(return_X_y=True)
-    fit = quick(sl.BNNClassifier, X[::3], y[::3], effort=0.3)
-    sharp, plain = fit.predictive(X[1::3]), fit.posterior_.predict(X[1::3])
-    assert fit.sharpness_ > 1.2
-    assert sharp.log_prob(y[1::3]).mean() > plain.log_prob(y[1::3]).mean() + 0.02
-    np.testing.assert_array_equal(sharp.label, plain.label)
-    np.testing.assert_allclose(
-        sharp.with_class_prior(fit.class_prior_).proba, sharp.proba, atol=1e-6
-    )
+    fit = quick(sl.BNNClassifier, X[::3], y[::3], activation="relu")
+    far = np.r_[X[1::3], 30 * X[:20]]
+    allowing, plain = fit.predictive(far), fit.posterior_.predict(far)
+    assert plain.proba.min() < 1e-6 < 1e-4 < allowing.proba.min()
+    assert np.all(allowing.proba.max(axis=1) <= plain.proba.max(axis=1))
+    np.testing.assert_allclose(allowing.proba, plain.proba, atol=1 / 600)
+    np.testing.assert_allclose(allowing.log_prob(0 * far[:, 0]), np.log(allowing.proba[:, 0]))
+    restored = allowing.with_class_prior(fit.class_prior_)
+    np.testing.assert_allclose(restored.proba, allowing.proba, atol=1e-6)
+    off = quick(sl.BNNClassifier, X[::3], y[::3], activation="relu", calibrate=False)
+    np.testing.assert_array_equal(off.predict_proba(far), plain.proba)
+
+    sharp = plain.sharpened(2)
+    np.testing.assert_allclose(sharp.proba, plain.proba**2 / np.sum(plain.proba**2, 1)[:, None])
     lower, upper = sharp.proba_interval(0.99)
     assert np.mean((lower <= sharp.proba + 1e-3) & (sharp.proba <= upper + 1e-3)) > 0.97
-    assert quick(sl.BNNClassifier, X[::3], y[::3], effort=0.3, calibrate=False).sharpness_ == 1
-
-    random = np.random.default_rng(0)
-    X = random.standard_normal((600, 3))
-    assert quick(sl.BNNClassifier, X, random.logistic(X[:, 0]) > 0, effort=0.2).sharpness_ == 1
 
 
 @pytest.mark.parametrize("labels", [[-1, 1], [3, 7, 42], ["no", "yes"], [False, True], [0.0, 1.0]])

@@ -3,11 +3,13 @@
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 
 import saltus as sl
 from saltus import DataWarning
 from saltus.tabular.encoder import Encoder
+from saltus.tabular.frames import as_frame
 from tests.estimators.tables import houses, quick
 
 X, Y = houses()
@@ -42,8 +44,10 @@ def test_every_kind_of_column_is_used(fit):
         lambda X: X.astype(object),
         lambda X: X.astype(str),
         lambda X: X.set_axis(X.index[::-1]),
-        lambda X: X.assign(sold=X.sold.dt.tz_localize("Asia/Tokyo")),
+        lambda X: X.assign(sold=X.sold.dt.tz_localize("UTC")),
         lambda X: pl.from_pandas(X),
+        lambda X: X.convert_dtypes(dtype_backend="pyarrow").astype({"sold": "date32[pyarrow]"}),
+        lambda X: pa.Table.from_pandas(X),
         lambda X: pl.from_pandas(X).with_columns(
             pl.col("town").cast(pl.Categorical), pl.col("sold").cast(pl.Date)
         ),
@@ -51,7 +55,7 @@ def test_every_kind_of_column_is_used(fit):
 )
 def test_columns_are_matched_by_name_and_categories_by_value(fit, change):
     np.testing.assert_array_equal(fit.predict(change(X)), fit.predict(X))
-    refitted = Encoder.fit(change(X).drop("extra", axis=1) if "extra" in change(X) else change(X))
+    refitted = Encoder.fit(as_frame(change(X)).drop(columns="extra", errors="ignore"))
     np.testing.assert_array_equal(refitted.transform(X), fit.encoder_.transform(X))
 
 

@@ -1,12 +1,14 @@
 """Runs on disk: resuming, extending, and what goes wrong on the way."""
 
 import contextlib
+import errno
 import resource
 import signal
 import subprocess
 import sys
 import time
 import tracemalloc
+import warnings
 
 import numpy as np
 import pytest
@@ -236,3 +238,48 @@ def test_an_estimator_resumes_and_more_effort_adds_draws(tmp_path):
     np.testing.assert_allclose(sl.load(tmp_path).predict(X).mean, longer.predict(X).mean)
     with pytest.raises(ValueError, match="another model, method or seed"):
         quick(sl.BNNRegressor, X, y, directory=tmp_path, resume=True, random_state=1)
+
+
+def test_more_effort_keeps_the_method_that_the_run_began_with(tmp_path):
+    x, y = sine(20_000)
+    settings = {"directory": tmp_path, "hidden_layer_sizes": (4,)}
+    first = quick(sl.BNNRegressor, x, y, effort=0.001, **settings)
+    longer = quick(sl.BNNRegressor, x, y, effort=0.03, resume=True, **settings)
+    assert quick(sl.BNNRegressor, x, y, effort=0.03, hidden_layer_sizes=(4,)).method_ == "MAMS"
+    assert first.method_ == longer.method_ == "SGHMC"
+    assert longer.posterior_.draws > first.posterior_.draws
+
+
+@pytest.mark.parametrize("name", ["weights.f32", "scales.f64", "statistics.f64"])
+def test_one_damaged_bit_of_the_draws_is_found(name, tmp_path):
+    sample(SMALL, *sine(), directory=tmp_path, **SHORT).extend(3, progress=False)
+    content = bytearray((tmp_path / name).read_bytes())
+    content[len(content) // 3] ^= 1
+    (tmp_path / name).write_bytes(content)
+    for call in (sl.load, lambda path: sl.resume(path, *sine())):
+        with pytest.raises(ValueError, match=f"{name} is damaged"):
+            call(tmp_path)
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_run_is_kept_and_guarded_where_flock_is_refused(code, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(code, "no locks here")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    with warnings.catch_warnings(action="ignore"):
+        posterior = sample(SMALL, *sine(), directory=tmp_path / "run", **SHORT)
+        with Directory.open(tmp_path / "run"), pytest.raises(RuntimeError, match="Another run"):
+            posterior.extend(2, progress=False)
+        assert posterior.extend(2, progress=False).draws == sl.load(tmp_path / "run").draws
+
+
+def test_ctrl_c_in_extend_or_in_an_estimator_keeps_the_draws(interrupted):
+    posterior = sample(SMALL, *sine(), warmup=5, draws=5)
+    with interrupted(), pytest.raises(KeyboardInterrupt):
+        posterior.extend(10**5, progress=False)
+    assert 5 < posterior.draws < 10**5
+    assert_same_run(posterior, sample(SMALL, *sine(), warmup=5, draws=posterior.draws))
+    with interrupted(), pytest.raises(KeyboardInterrupt) as caught:
+        quick(sl.BNNRegressor, *houses(), effort=0.5)
+    assert np.corrcoef(caught.value.posterior.predict(houses()[0]).mean, houses()[1])[0, 1] > 0.9

@@ -67,7 +67,7 @@ def test_an_estimator_keeps_its_preprocessing_and_settings(tmp_path):
         loaded.fit(X, y > 300).predict_proba(X), fit.fit(X, y > 300).predict_proba(X)
     )
     np.testing.assert_array_equal(
-        reloaded(fit.posterior_, tmp_path).predict(X).proba, fit.predict_proba(X)
+        reloaded(fit.posterior_, tmp_path).predict(X).proba, fit.posterior_.predict(X).proba
     )
 
 

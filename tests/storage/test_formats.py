@@ -118,6 +118,7 @@ def test_a_phase_that_this_release_lacks_restarts_warmup_from_the_chains(tmp_pat
     sample(stored.LINEAR, *counts(), directory=tmp_path, **LENGTH)
     with Directory.open(tmp_path) as directory:
         directory.state.phase, directory.state.kept = "anneal 3", 0
+        directory.checksums = [0, 0, 0]
         directory.state.chains.step_size[:] = 1e9
         directory.save(directory.state)
     assert sl.resume(tmp_path, *counts(), progress=False).stats["acceptance_rate"].mean() > 0.5

@@ -40,7 +40,8 @@ class Functions:
         slopes = None if self._encoder is None else self._encoder.slopes(X)[:, None]
         result = input_gradients(self._predictor(X))
         if self._encoder is not None:
-            result = (result * slopes)[..., np.argsort(self._encoder.owners)]
+            own = slice(len(self._encoder.names))  # Flags for sentinels follow these inputs.
+            result = (result[..., own] * slopes)[..., np.argsort(self._encoder.owners[own])]
         return result.reshape(*result.shape[:2], *self._lowered.targets.shape, -1)
 
     def __repr__(self) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,8 +14,8 @@ from saltus import arguments
 from saltus.api.functions import Functions
 from saltus.api.model import Model
 from saltus.backends.backend import Backend
-from saltus.data.arrays import evenly_spaced
-from saltus.data.observations import Observations
+from saltus.data.arrays import column_names, evenly_spaced
+from saltus.data.observations import Observations, index_of
 from saltus.data.rows import Data
 from saltus.fitting.memory import require_memory
 from saltus.fitting.progress import supervise
@@ -130,11 +131,20 @@ class Posterior:
         log_scales = np.log(fit.scales[..., self._fit.lowered.program.learned])
         return np.concatenate([fit.weights, log_scales], axis=-1)
 
-    def _inputs(self, X: Any) -> Any:
-        return X if self._encoder is None else self._encoder.transform(X)
-
     def _rows(self, X: ArrayLike) -> Data:
-        return self._fit.lowered.new_rows(self._fit.backend.place(self._inputs(X)))
+        inputs = X if self._encoder is None else self._encoder.transform(X)
+        return self._fit.lowered.new_rows(self._fit.backend.place(inputs))
+
+    def _users_rows(self, X: ArrayLike) -> Data:
+        rows, names = self._rows(X), self.columns or ()
+        if len(names) > 1 and isinstance(names[0], str) and column_names(X) is None:
+            message = "X does not have valid feature names, but the model was fitted with some."
+            warnings.warn(f"{message} Its columns are taken in the training order.", stacklevel=3)
+        return rows
+
+    def _predictive(self, rows: Data, chosen: np.ndarray | None = None, index: Any = None) -> Any:
+        kind = NumericPredictive if self.classes is None else ClassPredictive
+        return kind(self._fit.predictor(rows, chosen), index)
 
     def predict(self, X: ArrayLike, draws: int | None = None) -> Any:
         """The predictive distribution at ``X``, from all draws or this many evenly spaced ones.
@@ -146,12 +156,11 @@ class Posterior:
         chosen = None
         if draws is not None:
             chosen = evenly_spaced(total, arguments.whole("draws", draws, 1, total))
-        predictor = self._fit.predictor(self._rows(X), chosen)
-        return NumericPredictive(predictor) if self.classes is None else ClassPredictive(predictor)
+        return self._predictive(self._users_rows(X), chosen, index_of(X))
 
     def predict_draws(self, X: ArrayLike) -> np.ndarray:
         """Each draw's mean, [chain, draw, row], or probabilities, [chain, draw, row, class]."""
-        return self._fit.by_chain(self._fit.predictor(self._rows(X)).means())
+        return self._fit.by_chain(self._fit.predictor(self._users_rows(X)).means())
 
     def functions(self, n: int, seed: int | None = 0) -> Functions:
         """``n`` fixed functions, drawn at random, and all different if there are enough draws."""
@@ -163,7 +172,8 @@ class Posterior:
     def extend(self, draws: int, progress: bool = True) -> "Posterior":
         """Runs each chain for this many more transitions, adds their draws, and returns itself.
 
-        The result is that of one longer run. A run in a directory grows there.
+        The result is that of one longer run. A run in a directory grows there. After Ctrl-C, it
+        holds the draws that were finished.
         """
         fit, progress = self._fit, arguments.flag("progress", progress)
         if self._state is None:
@@ -184,7 +194,11 @@ class Posterior:
                         f"{sink.path} has changed since this posterior was read. Use sl.resume."
                     )
                 sink.save(state)
-            longer = run_chains(bound, fit.backend, state, sink, self._encoder, progress)
+            try:
+                longer = run_chains(bound, fit.backend, state, sink, self._encoder, progress)
+            except KeyboardInterrupt as interrupt:
+                self.__dict__ = vars(getattr(interrupt, "posterior", self))
+                raise
             self.__dict__ = vars(longer)
         return self
 
@@ -205,7 +219,7 @@ class Posterior:
         fit = self._fit
         if X is None and self._verdict is not None:
             return self._verdict
-        return diagnosis.diagnose(fit, fit.data if X is None else self._rows(X))
+        return diagnosis.diagnose(fit, fit.data if X is None else self._users_rows(X))
 
     def _to_tree(self) -> dict[str, Any]:
         verdict = self.diagnose() if isinstance(self._fit.lowered, BoundModel) else self._verdict
@@ -223,10 +237,14 @@ class Posterior:
         sample_weight: ArrayLike | None = None,
         y_error: ArrayLike | None = None,
     ) -> "Posterior":
-        """A loaded posterior with its training rows again, which ``loo`` and ``extend`` need."""
+        """A loaded posterior with its training rows again, which ``loo`` and ``extend`` need.
+
+        An estimator's takes what ``fit`` was given, with any ``counts`` as ``sample_weight``.
+        """
         fit, by_rows = self._fit, self._state is not None and self._state.sampler.by_rows
         given = Observations(y, sample_weight, y_error)
-        bound = fit.backend.bind(fit.lowered, self._inputs(X), given, by_rows)
+        X, given = fit.lowered.as_selected(X, given, self._encoder)
+        bound = fit.backend.bind(fit.lowered, X, given, by_rows)
         fit.summary().check(bound.summary(), "This posterior")
         return Posterior(replace(fit, lowered=bound), self._encoder, self._state, self._directory)
 

@@ -75,7 +75,7 @@ def sample(
     seed, progress = arguments.random_seed(seed), arguments.flag("progress", progress)
     chosen = backends.choose(backend, threads, client, X)
     bound = chosen.bind(model, X, Observations(y, sample_weight, y_error), sampler.by_rows)
-    if sample_weight is not None and not np.any(sample_weight):
+    if not bound.data.total_weight:
         warnings.warn("Every sample_weight is zero, so this samples the prior.", stacklevel=2)
     return Job(bound, chosen, progress).fit(Plan(sampler, length), init, seed, directory)
 
@@ -104,9 +104,8 @@ def resume(
     with Directory.open(directory) as opened:
         backend = backend or ("auto" if opened.backend == "cpu" else opened.backend)
         encoder = encoder_from_records(opened.encoder)
-        X = X if encoder is None else encoder.transform(X)
+        X, given = opened.lowered.as_selected(X, Observations(y, sample_weight, y_error), encoder)
         chosen = backends.choose(backend, threads, client, X)
-        given = Observations(y, sample_weight, y_error)
         bound = chosen.bind(opened.lowered, X, given, opened.state.sampler.by_rows)
         return Job(bound, chosen, progress, encoder).resume(opened)
 

@@ -31,6 +31,10 @@ class Target:
         self._learned = np.flatnonzero(program.learned)
         self._scales = program.typical_scales()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """An engine belongs to its process."""
+        return Target, (self._bound, self._backend)
+
     @property
     def size(self) -> int:
         """The length of ``theta``."""

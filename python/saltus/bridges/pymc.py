@@ -28,7 +28,7 @@ class _Density(graph.Op):
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
         outputs[0][0], outputs[1][0] = map(np.asarray, self.target.value_and_grad(inputs[0]))
 
-    def L_op(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> Any:
         if not isinstance(cotangents[1].type, gradient.DisconnectedType):
             return [
                 gradient.grad_not_implemented(
@@ -36,6 +36,9 @@ class _Density(graph.Op):
                 )
             ]
         return [cotangents[0] * outputs[1]]
+
+    if not hasattr(graph.Op, "pullback"):  # PyTensor 2 has this name for it.
+        L_op = pullback
 
 
 def log_density(target: Target) -> Callable[[Any], Any]:

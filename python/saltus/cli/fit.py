@@ -7,11 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from typer import echo
 
 from saltus import arguments, scores
-from saltus.cli.options import notice
-from saltus.cli.targets import choose_task, read_labels
+from saltus.cli.options import notice, say
+from saltus.cli.targets import read_target
 from saltus.data.arrays import DataWarning
 from saltus.data.observations import Observations
 from saltus.estimators.base import Estimator, Training
@@ -29,13 +28,14 @@ class Roles(NamedTuple):
     target: str
     group: str | None
     weight: str | None
+    counts: str | None
     error: str | None
     drop: list[str]
     categorical: list[str]
 
     @property
     def not_inputs(self) -> list[str]:
-        return [name for name in (*self[:4], *self.drop) if name is not None]
+        return [name for name in (*self[:5], *self.drop) if name is not None]
 
 
 def _held_out(
@@ -72,11 +72,11 @@ def _not_negative(column: pd.Series) -> np.ndarray:
 
 def _show_columns(table: pd.DataFrame, roles: Roles, notes: dict[Any, str]) -> None:
     notes = notes | dict.fromkeys(roles.drop, "left out: dropped")
-    for role in ("error", "weight", "group", "target"):
+    for role in ("error", "counts", "weight", "group", "target"):
         notes[getattr(roles, role)] = f"the {role}"
     width = min(max(len(name) for name in table.columns), 40)
     for name in table.columns:
-        echo(f"  {name:<{width}}  {notes[name]}")
+        say(f"  {name:<{width}}  {notes[name]}")
 
 
 def _run(estimator: Estimator, training: Training, out: Path) -> Estimator:
@@ -103,39 +103,44 @@ def run(
         raise ValueError(
             f"There is no column {absent[0]!r}. The columns are {list(table.columns)}."
         )
-    task, reason = choose_task(table[roles.target]) if task == "auto" else (task, "--task says so")
-    classifies = task == "classification"
-    y = read_labels(table[roles.target]) if classifies else cells.numbers(table[roles.target])
-    if (missing := pd.isna(y)).any():
-        notice(f"{missing.sum():,} of {len(y):,} rows have no {roles.target!r}, and are left out.")
-        table, y = table[~missing], y[~missing]
-    y = pd.Series(y).infer_objects().to_numpy()
+    table = table.astype(dict.fromkeys(roles.categorical, "category"))
+    codes = settings["missing_values"], settings["real_values"]
     X = table.drop(columns=roles.not_inputs)
-    X = X.astype({name: "category" for name in roles.categorical if name in X})
+    task, reason, y = read_target(table[roles.target], X, task, *codes)
+    if classifies := task == "classification":
+        settings = {name: value for name, value in settings.items() if name != "real_values"}
     if classifies and roles.error:
         raise ValueError("--error is for a regression, and the task is classification.")
-    named = {"sample_weight": roles.weight, "y_error": roles.error}
-    extras = {key: _not_negative(table[name]) for key, name in named.items() if name}
+    if (missing := pd.isna(y)).any():
+        notice(f"{missing.sum():,} of {len(y):,} rows have no {roles.target!r}, and are left out.")
+        table, X, y = table[~missing], X[~missing], y[~missing]
+    named = roles.weight, roles.error, roles.counts
+    weights, errors, counts = (name and _not_negative(table[name]) for name in named)
+    given = Observations(pd.Series(y, X.index, name=roles.target), weights, errors)
 
-    held = np.zeros(len(y), dtype=bool)
-    if holdout is not None or roles.group:
-        share = arguments.fraction("--holdout", _GROUP_HOLDOUT if holdout is None else holdout)
-        groups = table[roles.group] if roles.group else None
-        held = _held_out(len(y), share, groups, y if classifies else None, settings["random_state"])
     kind = BNNClassifier if classifies else BNNRegressor
     estimator = kind(verbose=sys.stderr.isatty(), **settings)
     with warnings.catch_warnings(action="always", category=DataWarning):
-        training = estimator._prepare(X[~held], Observations(y, **extras).of_rows(~held))
+        # Copies go before the split, or held-out rows would be training rows.
+        usable, seed = estimator._rows(X, given, counts), estimator._seed()
+        X, y = usable.X, usable.given.y
+        held = np.zeros(len(y), dtype=bool)
+        if holdout is not None or roles.group:
+            share = arguments.fraction("--holdout", _GROUP_HOLDOUT if holdout is None else holdout)
+            groups = table[roles.group].iloc[usable.positions] if roles.group else None
+            held = _held_out(len(y), share, groups, y if classifies else None, seed)
+        training = estimator._training(usable.where(~held), seed)
     encoder = training.job.encoder
     assert encoder is not None
     if held.any():  # So that a bad cell stops the command before the fit, and not after it.
         encoder.transform(X[held])
-    echo(f"Read {len(y):,} rows and {table.shape[1]} columns:")
+    say(f"Read {len(table):,} rows and {table.shape[1]} columns:")
     _show_columns(table, roles, encoder.describe())
-    echo(f"Task: {task} of {roles.target!r}, since {reason}. --task overrides that.")
+    say(f"Task: {task} of {roles.target!r}, since {reason}. --task overrides that.")
     posterior = _run(estimator, training, out).posterior_
+    estimator.save(out)  # Whatever happens to the scoring, the fit is kept.
     exact = "exact" if posterior._fit.exact else "approximate"
-    echo(
+    say(
         f"Fitted {posterior.rows:,} rows by {posterior.method} ({exact}) in "
         f"{posterior.seconds:.1f} s."
     )
@@ -156,8 +161,8 @@ def run(
     assessment = scores.assess(predictive, y[rows], roles.target, source, is_held_out)
     estimator._adopt(posterior, assessment_=assessment)
     advice = "" if is_held_out else ", which flatter it (--holdout 0.2 does not)"
-    echo(f"On {len(rows):,} {source}{advice}:")
+    say(f"On {len(rows):,} {source}{advice}:")
     for name, value in assessment.scores.items():
-        echo(f"  {name:<30}{value:.4g}")
+        say(f"  {name:<30}{value:.4g}")
     estimator.save(out)
-    echo(f"Saved {out}")
+    say(f"Saved {out}")

@@ -9,6 +9,7 @@ import typer
 import saltus
 from saltus.cli.options import (
     Backend,
+    DayFirst,
     Decimal,
     Encoding,
     ModelPath,
@@ -16,6 +17,7 @@ from saltus.cli.options import (
     Sheet,
     Threads,
     check_output,
+    missing_by_column,
     plain_errors,
 )
 
@@ -60,7 +62,9 @@ def _names(text: str) -> Any:
 
 @app.command()
 def fit(
-    data: Annotated[Path, typer.Argument(help="A CSV, TSV, Excel or Parquet file.")],
+    data: Annotated[
+        Path, typer.Argument(help="A CSV, TSV, Excel or Parquet file, or a Parquet folder.")
+    ],
     target: Annotated[str, _names("The one to predict.")],
     out: Annotated[Path, typer.Option(help="Where to save the model.")] = Path("model.saltus"),
     task: Annotated[str, typer.Option(help="auto, regression or classification.")] = "auto",
@@ -72,10 +76,27 @@ def fit(
     ] = None,
     drop: Annotated[list[str] | None, _names("Not an input. It may be repeated.")] = None,
     categorical: Annotated[
-        list[str] | None, _names("Holds codes, and not numbers. It may be repeated.")
+        list[str] | None, _names("Holds categories, to be taken as written. It may be repeated.")
     ] = None,
-    weight: Annotated[str | None, _names("How many times each row counts.")] = None,
+    weight: Annotated[str | None, _names("How much each row matters beside the others.")] = None,
+    counts: Annotated[str | None, _names("How many times each row was observed.")] = None,
     error: Annotated[str | None, _names("The sd of each target's measurement error.")] = None,
+    missing: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CODE",
+            help="Stands for a missing value, as in -999 or age=0. It may be repeated.",
+            rich_help_panel="Columns",
+        ),
+    ] = None,
+    real: Annotated[
+        list[float] | None,
+        typer.Option(
+            metavar="VALUE",
+            help="A far-off value of the target that was really measured. It may be repeated.",
+            rich_help_panel="Columns",
+        ),
+    ] = None,
     method: Annotated[
         str, typer.Option(help="auto, or a method's name, such as sghmc or vi.")
     ] = "auto",
@@ -95,6 +116,7 @@ def fit(
     threads: Threads = None,
     separator: Separator = None,
     decimal: Decimal = None,
+    day_first: DayFirst = None,
     encoding: Encoding = "utf-8-sig",
     sheet: Sheet = None,
 ) -> None:
@@ -104,11 +126,20 @@ def fit(
 
     with plain_errors(), contextlib.ExitStack() as stack:
         check_output(out, data)
-        roles = Roles(target, group, weight, error, drop or [], categorical or [])
-        reading = Reading(separator, decimal, encoding, sheet)
+        roles = Roles(target, group, weight, counts, error, drop or [], categorical or [])
+        reading = Reading(separator, decimal, encoding, sheet, day_first)
         table = read_table(data, [target], reading, also=roles.not_inputs + roles.categorical)
-        settings = {"method": method, "effort": effort, "random_state": seed, "backend": backend}
-        settings |= {"n_jobs": threads, "directory": directory, "resume": resume}
+        settings = {
+            "missing_values": missing_by_column(missing or [], table.columns.tolist()),
+            "real_values": real or None,
+            "method": method,
+            "effort": effort,
+            "random_state": seed,
+            "backend": backend,
+            "n_jobs": threads,
+            "directory": directory,
+            "resume": resume,
+        }
         if scheduler is not None:
             from saltus.backends.dask.cluster import connect
 
@@ -121,7 +152,8 @@ def predict(
     model: ModelPath,
     data: Annotated[Path, typer.Argument(help="A table with the model's columns, in any order.")],
     out: Annotated[
-        Path | None, typer.Option(help="A CSV file. By default, standard output.")
+        Path | None,
+        typer.Option(help="A CSV, TSV, Excel or Parquet file. By default, standard output."),
     ] = None,
     interval: Annotated[float, typer.Option(help="The probability between lower and upper.")] = 0.9,
     keep: Annotated[list[str] | None, _names("Copied to the output. It may be repeated.")] = None,
@@ -129,19 +161,22 @@ def predict(
     threads: Threads = None,
     separator: Separator = None,
     decimal: Decimal = None,
+    day_first: DayFirst = None,
     encoding: Encoding = "utf-8-sig",
     sheet: Sheet = None,
 ) -> None:
-    """Write each row's prediction and interval, as CSV."""
+    """Write each row's prediction and interval."""
     from saltus.arguments import fraction
     from saltus.cli.predict import input_names, load_estimator, run
     from saltus.tabular.files import Reading, read_table
+    from saltus.tabular.output import format_of
 
     with plain_errors():
         if out is not None:
             check_output(out, model, data)
+            format_of(out)
         estimator = load_estimator(model, backend, threads)
-        reading = Reading(separator, decimal, encoding, sheet)
+        reading = Reading(separator, decimal, encoding, sheet, day_first)
         table = read_table(data, input_names(estimator), reading, also=keep or [])
         run(estimator, table, keep or [], fraction("--interval", interval), out)
 
@@ -158,12 +193,14 @@ def report(
     target: Annotated[str | None, _names("In --data. By default, the one that was fitted.")] = None,
     separator: Separator = None,
     decimal: Decimal = None,
+    day_first: DayFirst = None,
     encoding: Encoding = "utf-8-sig",
     sheet: Sheet = None,
 ) -> None:
     """Write one HTML page with the verdict, calibration, errors and relevance."""
     from saltus.cli.predict import input_names, load_estimator
     from saltus.cli.report import assess, page
+    from saltus.cli.targets import as_fitted
     from saltus.io.atomic import replacing
     from saltus.tabular.files import Reading, read_table
 
@@ -176,9 +213,9 @@ def report(
             target = target or (assessment and assessment.target)
             if not target:
                 raise ValueError("This model does not know its target's name. Give --target.")
-            reading = Reading(separator, decimal, encoding, sheet)
+            reading = Reading(separator, decimal, encoding, sheet, day_first)
             table = read_table(data, [target, *input_names(estimator)], reading)
-            assessment = assess(estimator, table, target, data.name)
+            assessment = assess(estimator, as_fitted(table, target, estimator), target, data.name)
         with replacing(out) as temporary:
             temporary.write_text(page(estimator, assessment), encoding="utf-8")
         typer.echo(f"Saved {out}")

@@ -10,8 +10,7 @@ import pandas as pd
 import saltus as sl
 from saltus.cli.options import notice
 from saltus.estimators.base import Estimator
-from saltus.io.atomic import replacing
-from saltus.tabular import cells
+from saltus.tabular import cells, missing, output
 
 
 def load_estimator(path: Path, backend: str = "auto", threads: int | None = None) -> Estimator:
@@ -26,17 +25,6 @@ def load_estimator(path: Path, backend: str = "auto", threads: int | None = None
 
 def input_names(estimator: Estimator) -> list[str]:
     return [estimator.encoder_.names[column.place] for column in estimator.encoder_.columns]
-
-
-def _as_text(column: pd.Series) -> pd.Series:
-    """A spreadsheet would run a cell that starts like a formula. An apostrophe keeps it text."""
-    if pd.api.types.is_numeric_dtype(column):
-        return column
-    text = column.astype("str")
-    risky = text.str.match(r"\s*[-=+@]|[\t\r]") & ~text.str.fullmatch(
-        r"\s*[-+]?\d*[.,]?\d+([eE][-+]?\d+)?\s*"
-    )
-    return text.mask(risky, "'" + text)
 
 
 def _columns(predictive: Any, interval: float) -> dict[str, np.ndarray]:
@@ -66,11 +54,12 @@ def _notice_unseen(estimator: Estimator, table: pd.DataFrame) -> None:
     for column in estimator.encoder_.columns:
         if column.kind == "category":
             name = estimator.encoder_.names[column.place]
-            keys = cells.categories(table[name]).dropna()
-            if len(unseen := keys[~keys.isin(column.categories + column.rare)]):
+            values = missing.blank(table[name], column.missing)
+            filled = cells.categories(values).notna().to_numpy()
+            if len(unseen := values[filled & (column.input_of(values) < 0)]):
                 notice(
-                    f"In {len(unseen):,} row(s), {name!r} is one that the fit never saw, such as "
-                    f"{unseen.iloc[0]!r}. It counts as none of the known ones."
+                    f"In {len(unseen):,} row(s), {name!r} is one that the fit saw once or never, "
+                    f"such as {cells.spell(unseen.iloc[0])!r}. It counts as none of the known ones."
                 )
 
 
@@ -83,11 +72,10 @@ def run(
         )
     results = pd.DataFrame(_columns(estimator.predictive(table), interval), index=table.index)
     _notice_unseen(estimator, table)
-    kept = table[keep].rename(columns=lambda name: f"input_{name}" if name in results else name)
-    output = pd.concat([kept, results], axis=1).apply(_as_text)
-    output.columns = pd.Index(_as_text(pd.Series(output.columns)))
+    kept = table[list(dict.fromkeys(keep))]
+    kept = kept.rename(columns=lambda name: f"input_{name}" if name in results else name)
+    written = pd.concat([kept, results], axis=1)
     if out is None:
-        output.to_csv(sys.stdout, index=False, lineterminator="\n")
-        return
-    with replacing(out) as temporary:
-        output.to_csv(temporary, index=False)
+        output.write_text(written, sys.stdout)
+    else:
+        output.write_table(written, out)

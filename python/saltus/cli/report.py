@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from scipy import sparse
 
 from saltus import plots, scores
 from saltus.cli.targets import read_labels
@@ -83,20 +84,21 @@ def _verdict(estimator: Estimator, assessment: scores.Assessment | None) -> str:
     return f'<h2>Verdict</h2><div class="{style}"><p><b>{first}</b></p>{details}</div>'
 
 
-def _confusion(counts: np.ndarray, classes: np.ndarray) -> str:
-    shown = np.sort(np.argsort(-counts.sum(axis=1), kind="stable")[:_MOST_CLASSES])
+def _confusion(pairs: np.ndarray, classes: np.ndarray) -> str:
+    counts = sparse.csr_array((pairs[:, 2], pairs[:, :2].T), shape=(len(classes),) * 2)
+    true, predicted = counts.sum(axis=1), counts.sum(axis=0)
+    shown = np.sort(np.argsort(-true, kind="stable")[:_MOST_CLASSES])
     rows = []
-    for true in shown:
-        shares = counts[true] / max(counts[true].sum(), 1)
+    for at, row in zip(shown, counts[shown][:, shown].toarray(), strict=True):
         tiles = "".join(
-            f'<td style="background: rgba(42, 111, 176, {0.55 * shares[c]:.2f})">'
-            f"{counts[true, c]:,}</td>"
-            for c in shown
+            f'<td style="background: rgba(42, 111, 176, {0.55 * count / max(true[at], 1):.2f})">'
+            f"{count:,}</td>"
+            for count in row
         )
-        predicted = counts[:, true].sum()
-        recall = f"{shares[true]:.0%}" if counts[true].any() else ""
-        precision = f"{counts[true, true] / predicted:.0%}" if predicted else ""
-        rows.append((classes[true], f"{tiles}<td>{recall}</td><td>{precision}</td>"))
+        recall, precision = (
+            f"{counts[at, at] / total:.0%}" if total else "" for total in (true[at], predicted[at])
+        )
+        rows.append((classes[at], f"{tiles}<td>{recall}</td><td>{precision}</td>"))
     some = f" These are the {_MOST_CLASSES} commonest of {len(classes):,}." * (
         len(classes) > len(shown)
     )

@@ -92,9 +92,19 @@ def finite_numbers(name: str, values: np.ndarray, first_row: int = 0) -> np.ndar
     return values
 
 
+def is_arrow(X: Any) -> bool:
+    return hasattr(type(X), "column_names")
+
+
 def column_names(X: Any) -> tuple[Any, ...] | None:
     """A data frame's columns."""
-    return tuple(X.columns) if hasattr(X, "columns") else None
+    # An Arrow table's `columns` are the values.
+    names = getattr(X, "column_names" if is_arrow(X) else "columns", None)
+    return None if names is None else tuple(names)
+
+
+def take_rows(X: Any, positions: np.ndarray) -> Any:
+    return X.iloc[positions] if hasattr(X, "iloc") else X[positions]
 
 
 def read_inputs(X: ArrayLike) -> np.ndarray:

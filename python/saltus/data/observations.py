@@ -20,10 +20,35 @@ def read_column(name: str, values: ArrayLike, inputs_shape: tuple[int, ...]) -> 
     return array.reshape(rows) if array.size == rows else array
 
 
-def _not_negative(name: str, values: ArrayLike, inputs_shape: tuple[int, ...]) -> np.ndarray:
+def not_negative(name: str, values: ArrayLike, inputs_shape: tuple[int, ...]) -> np.ndarray:
     array = finite_numbers(name, read_column(name, values, inputs_shape))
     refuse(name, array, array < 0, "is negative")
     return array
+
+
+def read_weights(name: str, values: ArrayLike, inputs_shape: tuple[int, ...]) -> np.ndarray:
+    weights = not_negative(name, values, inputs_shape)
+    if weights.ndim != 1:
+        raise ValueError(f"{name} needs one number a row, but has shape {weights.shape}.")
+    return weights
+
+
+def index_of(values: Any) -> Any:
+    """The labels of a pandas object's rows, or None."""
+    return values.index if hasattr(values, "iloc") else None
+
+
+def check_order(index: Any, **columns: Any) -> None:
+    """Rows are paired by position. One index in two orders says that this may not be meant."""
+    for name, column in columns.items():
+        other = index_of(column)
+        if index is None or other is None or len(other) != len(index) or other.equals(index):
+            continue
+        if other.isin(index).all() and index.isin(other).all():
+            raise ValueError(
+                f"X and {name} have the same index in different orders. To pair the rows by "
+                f"label, pass {name}.loc[X.index]. To pair them by position, {name}.to_numpy()."
+            )
 
 
 class Observations(NamedTuple):
@@ -38,16 +63,54 @@ class Observations(NamedTuple):
         y, errors = read_column("y", self.y, inputs_shape), self.y_error
         weights = np.broadcast_to(np.float32(1), len(y))
         if self.sample_weight is not None:
-            weights = _not_negative("sample_weight", self.sample_weight, inputs_shape)
-            if weights.ndim != 1:
-                raise ValueError(
-                    f"sample_weight needs one number a row, but has shape {weights.shape}."
-                )
+            weights = read_weights("sample_weight", self.sample_weight, inputs_shape)
             refuse("sample_weight", weights, weights > 1e15, "is too large")
         if errors is not None:
             errors = np.full(len(y), errors) if np.ndim(errors) == 0 else errors
-            errors = _not_negative("y_error", errors, inputs_shape)
+            errors = not_negative("y_error", errors, inputs_shape)
         return Observations(y, weights.astype(np.float32, copy=False), errors)
 
     def of_rows(self, index: Any) -> "Observations":
         return Observations(*(None if each is None else each[index] for each in self))
+
+
+class Selection(NamedTuple):
+    """Which of the rows that were given a fit took, and what it made of their weights."""
+
+    given: int  # rows
+    used: np.ndarray | None = None  # a bit for each, if some were left out
+    factors: np.ndarray | None = None  # on the weights: one for all rows, or one for each class
+    counted: bool = True  # whether a weight above 1 stands for repeats
+
+    @classmethod
+    def of(cls, given: int, positions: np.ndarray | None, **rest: Any) -> "Selection":
+        if positions is None or len(positions) == given:
+            return cls(given, **rest)
+        return cls(given, np.packbits(np.bincount(positions, minlength=given)), **rest)
+
+    @property
+    def by_estimator(self) -> bool:
+        return self.factors is not None
+
+    @property
+    def positions(self) -> np.ndarray:
+        if self.used is None:
+            return np.arange(self.given)
+        return np.flatnonzero(np.unpackbits(self.used))
+
+    def weights(self, given: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Of the rows in use."""
+        if self.factors is None:
+            return given
+        classes = np.unique(y, return_inverse=True)[1] if len(self.factors) > 1 else 0
+        return given * self.factors[classes]
+
+    def again(self, inputs: Any, given: Observations) -> tuple[Any, Observations]:
+        """From all the rows that were given, or from just those in use."""
+        shape, weights = inputs.shape, given.sample_weight
+        given = given._replace(sample_weight=None).checked(shape)
+        if weights is not None:
+            given = given._replace(sample_weight=read_weights("sample_weight", weights, shape))
+        if shape[0] == self.given:
+            inputs, given = inputs[self.positions], given.of_rows(self.positions)
+        return inputs, given._replace(sample_weight=self.weights(given.sample_weight, given.y))

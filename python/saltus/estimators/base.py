@@ -2,13 +2,13 @@
 
 import copy
 import numbers
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_array, check_is_fitted, check_random_state
 
 from saltus import arguments, backends
@@ -17,32 +17,22 @@ from saltus.api.model import Model
 from saltus.api.posterior import Posterior
 from saltus.approximations.methods import Method
 from saltus.backends.backend import Backend
-from saltus.data.arrays import DataWarning
-from saltus.data.observations import Observations
+from saltus.data.observations import Observations, Selection, check_order, index_of
 from saltus.data.scaling import Scaling
 from saltus.estimators import defaults, saving
-from saltus.estimators.copies import find_copies
+from saltus.estimators.rows import Encoded, Rows, warn
+from saltus.fitting.start import with_inputs
 from saltus.io import schema
 from saltus.io.container import FilePath
 from saltus.io.directory import Directory
 from saltus.lowering.binding import BoundModel, lower_to_data
 from saltus.model.likelihoods.base import Likelihood
-from saltus.tabular.encoder import Encoder, as_frame
+from saltus.posterior.fit import Fit
+from saltus.tabular import encoder_from_records, target
+from saltus.tabular.encoder import Encoder
+from saltus.tabular.frames import as_frame
 
 _ADVICE = "Raise effort. See posterior_.diagnose()."
-
-
-class Rows(NamedTuple):
-    """Training rows."""
-
-    X: Any
-    given: Observations
-
-    def where(self, kept: np.ndarray) -> "Rows":
-        if kept.all():
-            return self
-        X = self.X.iloc[kept] if isinstance(self.X, pd.DataFrame) else self.X[kept]
-        return Rows(X, self.given.of_rows(kept))
 
 
 class Training(NamedTuple):
@@ -50,7 +40,7 @@ class Training(NamedTuple):
 
     job: Job
     plan: Plan
-    earlier: Posterior | None
+    earlier: Fit | None
     seed: int
     findings: dict[str, Any]  # the estimator's attributes to come
 
@@ -62,6 +52,7 @@ class Estimator(BaseEstimator):
     hidden_layer_sizes: Any = None
     activation: str | None = None
     prior: Any = None
+    missing_values: Any = None
     warm_start: bool = False
     random_state: Any = 0
     n_jobs: int | None = None
@@ -72,7 +63,7 @@ class Estimator(BaseEstimator):
     client: Any = None
     _task: ClassVar[str]
 
-    def _prepare(self, X: Any, given: Observations) -> Training:
+    def _checked_targets(self, y: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
@@ -108,24 +99,43 @@ class Estimator(BaseEstimator):
         options = {"ensure_all_finite": "allow-nan", "estimator": self, "input_name": "X"}
         return check_array(X, "csr", dtype=kinds, **options)
 
-    def _rows(self, X: Any, given: Observations) -> Rows:
-        """Those that have a target and some weight."""
-        X = self._table(X)
+    def _as_given(self, y: Any) -> Any:
+        return y
+
+    def _rows(self, X: Any, given: Observations, counts: Any = None) -> Rows:
+        """Those that have a target and some weight, and are not copies."""
         if given.y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        given = given.checked(X.shape)
-        y, weights = given.y, given.sample_weight
-        if not weights.any():
-            raise ValueError("Every sample_weight is zero, so there is nothing to fit.")
-        missing = pd.isna(y).reshape(len(y), -1).any(axis=1)
-        if missing[weights > 0].all():
-            raise ValueError("Input y contains NaN in every row, so there is nothing to fit.")
-        if missing.any():
-            message = f"{missing.sum():,} of {len(y):,} rows have no target, and are left out."
-            warnings.warn(message, DataWarning, stacklevel=4)
-        return Rows(X, given).where(~missing & (weights > 0))
+        check_order(index_of(X), **given._asdict(), counts=counts)
+        names, given = target.names_of(given.y), given._replace(y=self._as_given(given.y))
+        rows = Rows.usable(self._table(X), given, counts, names, self.missing_values)
+        rows = rows.with_y(self._checked_targets(rows.given.y))
+        if counts is not None:
+            return rows
+        return rows.without_copies(self._encoded(rows), self._task == "classification")
+
+    def _earlier(self) -> Posterior | None:
+        warm = arguments.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
+        return self.posterior_ if warm else None
+
+    def _encoded(self, rows: Rows) -> Encoded:
+        options = {"missing_values": self.missing_values, "counts": rows.counts}
+        options["labels"] = self._task == "classification"
+        if self._earlier() is None:
+            encoder, sources = Encoder.fit(rows.X, rows.given.y, **options), None
+        else:
+            encoder, found = self.encoder_.updated(rows.X, rows.given.y, **options)
+            sources = None if encoder is self.encoder_ else found
+        return Encoded(encoder, encoder.transform(rows.X), sources)
+
+    def _stored_run(self) -> Directory | None:
+        if not arguments.flag("resume", self.resume):
+            return None
+        if self.directory is None:
+            raise ValueError("resume needs the directory of the run.")
+        return Directory.read(self.directory)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, numbers.Integral):
@@ -146,42 +156,51 @@ class Estimator(BaseEstimator):
         prior = default.prior if self.prior is None else self.prior
         return Model(network, prior, likelihood, "targets")
 
-    def _training(self, rows: Rows, seed: int, drop_copies: bool = False) -> Training:
+    def _training(self, rows: Rows, seed: int, selection: Selection | None = None) -> Training:
         effort = arguments.positive("effort", self.effort, 1e-4, 1e4)
         method, backend = defaults.resolve(self.method), self._backend()
-        warm = arguments.flag("warm_start", self.warm_start) and self.__sklearn_is_fitted__()
-        earlier = self.posterior_ if warm else None
-        encoder = self.encoder_ if warm else Encoder.fit(rows.X)
-        if encoder.left_out and not warm:
-            reasons = "; ".join(f"{name!r} is {reason}" for name, reason in encoder.left_out)
-            warnings.warn(f"Some columns are left out: {reasons}.", DataWarning, stacklevel=4)
-        inputs = encoder.transform(rows.X)
-        if drop_copies and (copies := find_copies(inputs, rows.given.y)).any():
-            message = f"{copies.sum():,} of {len(copies):,} rows are exact copies, so left out."
-            warnings.warn(f"{message} With sample_weight, all count.", DataWarning, stacklevel=4)
-            rows, inputs = rows.where(~copies), inputs[~copies]
+        earlier, stored = self._earlier(), self._stored_run()
+        encoder, inputs, sources = rows.encoded or self._encoded(rows)
+        if stored is not None and stored.encoder is not None:
+            # Another release may have read the table in another way.
+            encoder = encoder_from_records(stored.encoder)
+            inputs = encoder.transform(rows.X)
+        for message in encoder.notices():
+            if earlier is None or message not in self.encoder_.notices():
+                warn(message)
+        selection, given = selection or rows.selection(), rows.given
+        given = given._replace(sample_weight=selection.weights(given.sample_weight, given.y))
+        given = given.checked(inputs.shape)
+
         model = self._model(rows, inputs, earlier)
         if isinstance(method, Method):
             method.check(model)
-        y_scaling = earlier._fit.lowered.targets.scaling if earlier else self._y_scaling(rows.given)
-        as_they_are = Scaling.identity(inputs.shape[1])
-        lowered = lower_to_data(model, as_they_are, rows.given, None, y_scaling)
-        bound = backend.bind(replace(lowered, unit_inputs=True), inputs, rows.given, by_rows=True)
+        y_scaling = earlier._fit.lowered.targets.scaling if earlier else self._y_scaling(given)
+        lowered = lower_to_data(model, Scaling.identity(inputs.shape[1]), given, None, y_scaling)
+        if stored is not None:
+            _check_same_run(stored, model, method, seed)
+            lowered, method = stored.lowered, stored.state.sampler
+        lowered = replace(lowered, unit_inputs=True, selection=selection)
+        bound = backend.bind(lowered, inputs, given, by_rows=True)
+        start = None
         if earlier is not None:
             _check_same_shape(bound, earlier)
-        plan = defaults.plan(bound, method, effort, warm)
+            start = earlier._fit if sources is None else with_inputs(earlier._fit, sources)
+        plan = defaults.plan(bound, method, effort, earlier is not None)
         job = Job(bound, backend, bool(self.verbose), encoder, _ADVICE)
-        return Training(job, plan, earlier, seed, {})
+        return Training(job, plan, start, seed, {})
 
     def _run(self, training: Training) -> Self:
         job, plan, earlier, seed, findings = training
-        if not arguments.flag("resume", self.resume):
+        if not self.resume:
             posterior = job.fit(plan, earlier, seed, self.directory)
-        elif self.directory is None:
-            raise ValueError("resume needs the directory of the run.")
         else:
             with Directory.open(self.directory) as directory:
-                posterior = job.resume(_continued(directory, training))
+                # More effort adds draws, to as many chains as the run has.
+                length = directory.state.length
+                draws = max(length.draws, plan.length.draws * plan.length.chains // length.chains)
+                directory.state.length = length._replace(draws=draws)
+                posterior = job.resume(directory)
         self.__dict__.pop("assessment_", None)
         return self._adopt(posterior, **findings)
 
@@ -215,6 +234,12 @@ class Estimator(BaseEstimator):
             )
         return self.posterior_.predict(X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of a classifier, and the R² of a regressor."""
+        check_order(index_of(X), y=y, sample_weight=sample_weight)
+        metric = accuracy_score if self._task == "classification" else r2_score
+        return float(metric(y, self.predict(X), sample_weight=sample_weight))
+
     def save(self, path: FilePath) -> None:
         """Writes one file, for ``sl.load``. It holds the preprocessing, and no training rows."""
         check_is_fitted(self)
@@ -223,14 +248,12 @@ class Estimator(BaseEstimator):
         schema.write(path, self.posterior_._to_tree() | {"estimator": records})
 
 
-def _continued(directory: Directory, training: Training) -> Directory:
-    """The run must be this fit's, but for the effort. More of that adds draws."""
-    state, plan, model = directory.state, training.plan, training.job.bound.specification
-    began = Model(**vars(directory.lowered.specification)), state.sampler, state.chains.seed
-    if began != (model, plan.method, training.seed):
-        raise ValueError(f"The run in {directory.path} has another model, method or seed: {began}.")
-    state.length = state.length._replace(draws=max(state.length.draws, plan.length.draws))
-    return directory
+def _check_same_run(stored: Directory, model: Model, method: Any, seed: int) -> None:
+    """An automatic choice of method stays as it was made, whatever the effort is now."""
+    state = stored.state
+    began = Model(**vars(stored.lowered.specification)), state.sampler, state.chains.seed
+    if began != (model, method or state.sampler, seed):
+        raise ValueError(f"The run in {stored.path} has another model, method or seed: {began}.")
 
 
 def _check_same_shape(bound: BoundModel, earlier: Posterior) -> None:
@@ -240,5 +263,5 @@ def _check_same_shape(bound: BoundModel, earlier: Posterior) -> None:
             f"warm_start needs the first fit's classes, {earlier.classes}, but y has {classes}."
         )
     before, now = (each.program.buffers["width"] for each in (earlier._fit.lowered, bound))
-    if not np.array_equal(now, before):
+    if not np.array_equal(now[1:], before[1:]):
         raise ValueError(f"warm_start needs the first fit's layers, {before}, but these are {now}.")

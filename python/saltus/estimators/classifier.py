@@ -12,10 +12,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import column_or_1d
 
 from saltus import arguments
-from saltus.data.observations import Observations
+from saltus.data.observations import Observations, Selection
 from saltus.data.targets import distinct
-from saltus.estimators.base import Estimator, Rows, Training
-from saltus.estimators.sharpness import choose_sharpness
+from saltus.estimators.base import Estimator, Training
+from saltus.estimators.rows import Rows
 from saltus.model.likelihoods.base import Likelihood
 from saltus.model.likelihoods.labels import Bernoulli, Categorical
 from saltus.posterior.predictive import ClassPredictive
@@ -31,12 +31,13 @@ class BNNClassifier(ClassifierMixin, Estimator):
         class_weight: ``"balanced"``, or a dict by label. The total weight stays what it was.
         class_proportions: ``"balanced"``, or a dict with each label's share. The fit takes the
             largest random subset of the rows that has those shares.
-        calibrate: Whether to sharpen the probabilities where leave-one-out predictions show that
-            an exact posterior hedges too much. It changes no label.
+        calibrate: Whether to allow for a wrong label, so that no probability is all but zero.
 
     Attributes:
         classes_: The sorted labels.
-        sharpness_: The power that the posterior's probabilities are raised to, 1 or more.
+        label_noise_: The chance allowed for a label that has nothing to do with the inputs.
+        sharpness_: The power that the probabilities are raised to. It is 1, unless a release
+            before 0.3 saved the model.
         class_prior_: Each class's true rate in the rows that were given. Either argument above
             shifts the probabilities, and ``predictive(X).with_class_prior(class_prior_)`` brings
             them back.
@@ -46,57 +47,57 @@ class BNNClassifier(ClassifierMixin, Estimator):
     class_weight: Any = None
     class_proportions: Any = None
     calibrate: bool = True
+    score = Estimator.score
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, counts: Any = None) -> Self:
         """As ``BNNRegressor.fit``."""
-        return self._run(self._prepare(X, Observations(y, sample_weight)))
+        rows = self._rows(X, Observations(y, sample_weight), counts)
+        return self._run(self._training(rows, self._seed()))
 
-    def _prepare(self, X: Any, given: Observations) -> Training:
-        if (y := given.y) is not None:
-            y = column_or_1d(np.asarray(y, dtype=object) if isinstance(y, list) else y, warn=True)
-        rows, seed = self._rows(X, given._replace(y=y)), self._seed()
-        if rows.given.y.dtype == object:
+    def _as_given(self, y: Any) -> Any:
+        return column_or_1d(np.asarray(y, dtype=object) if isinstance(y, list) else y, warn=True)
+
+    def _checked_targets(self, y: np.ndarray) -> np.ndarray:
+        if y.dtype == object:
             # Whole numbers and booleans that stood beside missing labels get their type back.
-            labels = pd.Series(rows.given.y).infer_objects().to_numpy()
-            rows = rows._replace(given=rows.given._replace(y=labels))
-        classes, codes = distinct(rows.given.y)
+            y = pd.Series(y).infer_objects().to_numpy()
+        classes = distinct(y)[0]
         check_classification_targets(
             classes[:20] if classes.dtype.kind != "f" else classes[np.argsort(classes % 1)[-20:]]
         )
+        return y
+
+    def _training(self, rows: Rows, seed: int, selection: Selection | None = None) -> Training:
+        classes, codes = distinct(rows.given.y)
         if len(classes) < 2:
             raise ValueError(
                 f"y has only one class, {classes.tolist()[0]!r}, and needs two or more."
             )
         totals = np.bincount(codes, rows.given.sample_weight)
-
         if self.class_proportions is not None:
             kept = _select(codes, _shares(self.class_proportions, classes), seed)
             rows, codes = rows.where(kept), codes[kept]
         if self.class_weight is not None:
-            rows = self._reweighted(rows, classes, codes)
-        arguments.flag("calibrate", self.calibrate)
-        training = self._training(rows, seed)
-        totals = totals[np.isin(classes, np.asarray(training.job.bound.targets.classes))]
-        training.findings.update(class_prior_=totals / totals.sum(), sharpness_=1.0)
+            factors = self._class_factors(rows, classes)
+            rows, totals = rows.where(factors[codes] > 0), totals[factors > 0]
+            # The total stays, since a larger one would claim more evidence than the rows hold.
+            selection = rows.selection(factors[factors > 0])
+        calibrate = arguments.flag("calibrate", self.calibrate)
+        training = super()._training(rows, seed, selection)
+        # Laplace's rule of succession: n rows cannot rule out what happens once in n.
+        noise = calibrate / (training.job.bound.data.total_weight + 2)
+        prior = totals / totals.sum()
+        training.findings.update(class_prior_=prior, label_noise_=noise, sharpness_=1.0)
         return training
 
-    def _run(self, training: Training) -> Self:
-        super()._run(training)
-        self.sharpness_ = choose_sharpness(self.posterior_._fit) if self.calibrate else 1.0
-        return self
-
-    def _reweighted(self, rows: Rows, classes: np.ndarray, codes: np.ndarray) -> Rows:
+    def _class_factors(self, rows: Rows, classes: np.ndarray) -> np.ndarray:
         options = {"classes": classes, "y": rows.given.y, "sample_weight": rows.given.sample_weight}
         factors = compute_class_weight(self.class_weight, **options)
         if not (np.all(factors >= 0) and np.isfinite(factors).all() and factors.any()):
             raise ValueError(
                 f"class_weight needs weights that are not negative, but is {self.class_weight}."
             )
-        weights = rows.given.sample_weight * factors[codes]
-        # A larger total would claim more evidence than the rows hold.
-        weights *= rows.given.sample_weight.sum(dtype=np.float64) / weights.sum()
-        given = rows.given._replace(sample_weight=weights.astype(np.float32))
-        return Rows(rows.X, given).where(weights > 0)
+        return factors
 
     def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
         count = len(np.unique(y))
@@ -109,7 +110,9 @@ class BNNClassifier(ClassifierMixin, Estimator):
 
     def predictive(self, X: Any) -> ClassPredictive:
         """Probabilities with their intervals, entropy and mutual information."""
-        return super().predictive(X).sharpened(self.sharpness_)
+        predictive = super().predictive(X)
+        predictive._label_noise = self.label_noise_
+        return predictive.sharpened(self.sharpness_)
 
     def predict(self, X: Any) -> np.ndarray:
         return self.predictive(X).label

@@ -11,8 +11,9 @@ from saltus.data import arrays
 from saltus.data.observations import Observations
 from saltus.data.scaling import Scaling
 from saltus.estimators import defaults
-from saltus.estimators.base import Estimator, Training
+from saltus.estimators.base import Estimator
 from saltus.model.likelihoods.base import LABELS, Likelihood
+from saltus.tabular import target
 
 # A target counts towards the scale as if it lay at most this many ranges of the middle 90% outside
 # it.
@@ -31,6 +32,9 @@ class BNNRegressor(RegressorMixin, Estimator):
         activation: As for ``sl.MLP``.
         prior: As for ``sl.Model``.
         likelihood: By default, heavy-tailed noise whose scale depends on the inputs.
+        missing_values: Codes for a missing value in ``X`` or ``y``, such as -999: one, a list, or
+            a dict of them by column.
+        real_values: Far-off repeated values of ``y`` that were measured, and are not such codes.
         warm_start: Whether ``fit`` goes on from the last fit, with its network and preprocessing,
             for a third of the work. Give it all the rows, old and new.
         random_state: With the same number, machine and backend, a fit is the same to the bit.
@@ -48,26 +52,32 @@ class BNNRegressor(RegressorMixin, Estimator):
 
     _task = "regression"
     likelihood: Likelihood | None = None
+    real_values: Any = None
+    score = Estimator.score
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, y_error: Any = None) -> Self:
-        """Rows with no target, and exact copies of other rows, are left out with a warning.
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, y_error: Any = None, *, counts: Any = None
+    ) -> Self:
+        """Rows with no target, and copies that chance cannot explain, are left out with a warning.
 
         Args:
             X: An array, a sparse matrix, or a pandas or Polars frame with columns of any kind.
-            sample_weight: How many times each row counts. With it, copies count too.
+            sample_weight: How much each row matters beside the others. Its scale has no effect.
             y_error: The sd of each target's known measurement error.
+            counts: How many times each row was observed. With it, no row is taken for a copy.
         """
-        return self._run(self._prepare(X, Observations(y, sample_weight, y_error)))
+        rows = self._rows(X, Observations(y, sample_weight, y_error), counts)
+        return self._run(self._training(rows, self._seed()))
 
-    def _prepare(self, X: Any, given: Observations) -> Training:
-        rows = self._rows(X, given)
-        rows = rows._replace(given=rows.given._replace(y=arrays.finite_numbers("y", rows.given.y)))
-        return self._training(rows, self._seed(), drop_copies=given.sample_weight is None)
+    def _checked_targets(self, y: np.ndarray) -> np.ndarray:
+        y = arrays.finite_numbers("y", y)
+        target.refuse_sentinels(y, self.real_values)
+        return y
 
     def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
         likelihood = self.likelihood or defaults.noise(defaults.resolve(self.method))

@@ -1,6 +1,7 @@
 """Where chains start, and the first guesses that warm-up improves on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import ArrayLike
 from saltus import arguments
 from saltus.backends.contract import Chains
 from saltus.data import arrays
+from saltus.data.scaling import Scaling
 from saltus.lowering.binding import BoundModel
 from saltus.lowering.dense import from_data_units
+from saltus.lowering.lower import Block, lower
 from saltus.posterior.fit import Fit
 
 Init: TypeAlias = Fit | Mapping[str, ArrayLike] | ArrayLike | None
@@ -93,6 +96,30 @@ def _from_groups(bound: BoundModel, groups: Mapping[str, Any], chains: int) -> n
         raise ValueError(f"init has the groups {list(groups)}, but the model has {list(blocks)}.")
     parts = {k: _per_chain(f"init[{k!r}]", groups[k], b.shape, chains) for k, b in blocks.items()}
     return from_data_units(bound, parts)
+
+
+def with_inputs(fit: Fit, sources: np.ndarray) -> Fit:
+    """The same functions of more inputs, as they are. Each takes its source's weights, or none."""
+    old = fit.lowered.without_data() if isinstance(fit.lowered, BoundModel) else fit.lowered
+    program, layout = lower(old.specification, old.priors, len(sources), old.targets)
+    new = replace(old, inputs=Scaling.identity(len(sources)), program=program, layout=layout)
+
+    def moved(flat: np.ndarray, blocks: dict[str, Block], fill: float) -> np.ndarray:
+        parts = []
+        for block in blocks.values():
+            places = np.arange(block.start, block.span.stop).reshape(block.shape)
+            if block.dims[:1] == ("units_0",):
+                places = np.concatenate([places, np.full_like(places[:1], -1)])[sources]
+            parts.append(places.ravel())
+        places = np.concatenate(parts)
+        return np.where(places >= 0, flat[..., places], fill).astype(flat.dtype)
+
+    weights, scales = (
+        moved(fit.weights, old.layout.weights, 0),
+        moved(fit.scales, old.layout.scales, 1),
+    )
+    center = None if fit.center is None else moved(fit.center, old.layout.weights, 0)
+    return replace(fit, lowered=new, weights=weights, scales=scales, center=center)
 
 
 def _from_fit(bound: BoundModel, init: Fit, scales: np.ndarray) -> np.ndarray:

@@ -5,8 +5,9 @@ import os
 import secrets
 import shutil
 import time
+import zlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 from saltus.backends.contract import STATISTICS, Trace
 from saltus.data.rows import DataSummary
 from saltus.io import schema
-from saltus.io.atomic import sync
+from saltus.io.atomic import sync, sync_folder
 from saltus.io.container import FilePath
 from saltus.lowering.binding import LoweredModel
 from saltus.mcmc.run import Sink
@@ -31,14 +32,24 @@ _SECONDS_BETWEEN, _WAITS_A_WRITE = 1.0, 100
 
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """The system lifts the lock when the process ends, however it does."""
-    import fcntl  # which Windows lacks, and the rest of Saltus does not need
+    """The system lifts its lock when the process ends, however it does.
 
-    with (path / "lock").open("a") as file:
+    Some network mounts have none. There a file stands in, which is broken once its process is gone.
+    """
+    import filelock
+
+    with contextlib.ExitStack() as stack:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise RuntimeError(f"Another run is writing to {path}.") from None
+            try:
+                stack.enter_context(filelock.FileLock(path / "lock", timeout=0))
+            except filelock.Timeout:
+                raise
+            except (OSError, NotImplementedError):
+                stack.enter_context(filelock.SoftFileLock(path / "held", timeout=0.2))
+        except filelock.Timeout as error:
+            raise RuntimeError(
+                f"Another run is writing to {path}. If none is, delete {error.lock_file}."
+            ) from None
         yield
 
 
@@ -50,6 +61,7 @@ class Directory(Sink):
     encoder: Any  # as records
     backend: str
     state: State
+    checksums: list[int] | None = None  # each file's CRC-32, up to the checkpoint's last draw
 
     def __post_init__(self) -> None:
         self._due = time.perf_counter() + _SECONDS_BETWEEN
@@ -59,24 +71,27 @@ class Directory(Sink):
     def create(cls, where: FilePath, *contents: Any) -> Iterator["Directory"]:
         """A new folder appears with its first checkpoint already in it."""
         path = Path(where).resolve()
-        with contextlib.ExitStack() as stack:
-            first = path
-            if not path.exists():
-                first = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
-                first.mkdir(parents=True)
-                stack.callback(shutil.rmtree, first, ignore_errors=True)
-            stack.enter_context(_locked(first))
-            if any((first / name).exists() for name in (CHECKPOINT, *_FILES)):
-                raise FileExistsError(
-                    f"{where} already holds a run. Resume it, or choose another directory."
-                )
-            directory = cls(first, *contents)
-            directory.save(directory.state)
+        directory = replace(cls(path, *contents), checksums=[0] * len(_FILES))
+        if is_new := not path.exists():
+            first = path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+            first.mkdir(parents=True)
             try:
-                directory.path = first.rename(path)
-            except OSError as error:
-                raise FileExistsError(f"Another run has just created {where} ({error}).") from None
-            sync(path.parent)
+                replace(directory, path=first).save(directory.state)
+                try:
+                    first.rename(path)
+                except OSError as error:
+                    message = f"Another run has just created {where} ({error})."
+                    raise FileExistsError(message) from None
+            finally:
+                shutil.rmtree(first, ignore_errors=True)
+            sync_folder(path.parent)
+        with _locked(path):
+            if not is_new:
+                if any((path / name).exists() for name in (CHECKPOINT, *_FILES)):
+                    raise FileExistsError(
+                        f"{where} already holds a run. Resume it, or choose another directory."
+                    )
+                directory.save(directory.state)
             yield directory
 
     @classmethod
@@ -90,22 +105,31 @@ class Directory(Sink):
             state, summary = schema.from_records((tree["state"], tree["summary"]))
             chains = state.chains
             lowered = schema.model_from_tree(tree["model"], chains.weights, chains.scales)
-            return cls(path, lowered, summary, tree["encoder"], tree["backend"], state)
+            about = lowered, summary, tree["encoder"], tree["backend"]
+            return cls(path, *about, state, tree["checksums"])
 
-        directory = schema.read(path / CHECKPOINT, build)
-        for file, kind, shape in directory._files(directory.state.kept):
-            if (file.stat().st_size if file.exists() else 0) < np.prod(shape) * kind.itemsize:
+        return schema.read(path / CHECKPOINT, build)
+
+    def checked(self) -> "Directory":
+        """Reads every draw. A run of format 1 gets its checksums here."""
+        found = []
+        for at, (file, kind, shape) in enumerate(self._files(self.state.kept)):
+            size = int(np.prod(shape)) * kind.itemsize
+            if (file.stat().st_size if file.exists() else 0) < size:
                 raise ValueError(
                     f"{file} is missing or cut short: it should hold {shape[0]:,} draws."
                 )
-        return directory
+            found.append(zlib.crc32(np.memmap(file, mode="r", shape=size).data) if size else 0)
+            if self.checksums is not None and self.checksums[at] != found[at]:
+                raise ValueError(f"{file} is damaged: its checksum does not match.")
+        return replace(self, checksums=found)
 
     @classmethod
     @contextlib.contextmanager
     def open(cls, where: FilePath) -> Iterator["Directory"]:
         path = cls.read(where).path
         with _locked(path):
-            yield cls.read(path)
+            yield cls.read(path).checked()
 
     def _files(self, draws: int) -> Iterable[tuple[Path, np.dtype, tuple[int, int, int]]]:
         chains = self.state.chains
@@ -120,10 +144,14 @@ class Directory(Sink):
 
     def put(self, window: Trace, slots: slice, kept: int) -> None:
         """Whatever a killed run wrote past its checkpoint is written again, with the same bytes."""
-        for (path, kind, shape), draws in zip(self._files(kept), window[:3], strict=True):
+        assert self.checksums is not None
+        arrays = window[:3]
+        for at, (path, kind, shape) in enumerate(self._files(kept)):
+            draws = arrays[at][:, slots].transpose(1, 0, 2).astype(kind, order="C").data
             with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
                 file.seek(int(np.prod(shape)) * kind.itemsize)
-                file.write(draws[:, slots].transpose(1, 0, 2).astype(kind, order="C").data)
+                file.write(draws)
+            self.checksums[at] = zlib.crc32(draws, self.checksums[at])
 
     def save(self, state: State, if_due: bool = False) -> None:
         if (start := time.perf_counter()) < self._due and if_due:
@@ -135,7 +163,9 @@ class Directory(Sink):
             for array in (*state.window[:3], state.window.gradients):
                 if array is not None:
                     array[:, state.filled :] = 0
-        tree = {name: getattr(self, name) for name in ("summary", "encoder", "backend")}
+        tree = {
+            name: getattr(self, name) for name in ("summary", "encoder", "backend", "checksums")
+        }
         tree |= {"model": schema.model_to_tree(self.lowered), "state": state}
         schema.write(self.path / CHECKPOINT, tree)
         end = time.perf_counter()

@@ -5,6 +5,8 @@ Nothing here may use Saltus's classes or defaults, which change: it spells out w
 
 from typing import Any
 
+import numpy as np
+
 from saltus.io.container import Record, map_tree
 
 
@@ -24,11 +26,29 @@ _TAGS_OF_1 = {
     "Length": "run_length",
     "Trace": "window",
 }
-_FIELDS_OF_1 = {"spread": "sd", "coherence": "decoherence_length", "power": "squared_gradients"}
+_FIELDS_OF_1 = {
+    "spread": "sd",
+    "coherence": "decoherence_length",
+    "power": "squared_gradients",
+    "pivot": "location",
+    "knee": "asinh_scale",
+    "inverse_spread": "inverse_sd",
+}
+_LACKED_IN_1: dict[str, dict[str, Any]] = {
+    "Column": dict.fromkeys(("missing", "verbatim", "kept_apart"), ())
+    | {"decimal": None, "declared": False, "zone": None, "legacy": True},
+    "Encoder": {
+        "sentinel_columns": np.empty(0, np.int64),
+        "sentinel_values": np.empty(0),
+    },
+}
 
 
 def _record_from_1(record: Record) -> Record:
     fields = {_FIELDS_OF_1.get(name, name): value for name, value in record.fields.items()}
+    fields |= _LACKED_IN_1.get(record.tag, {})
+    if record.tag == "Assessment" and (counts := fields["confusion"]) is not None:
+        fields["confusion"] = np.c_[np.argwhere(counts), counts[counts > 0]]
     return Record(_TAGS_OF_1.get(record.tag, record.tag.lower()), fields)
 
 
@@ -55,6 +75,7 @@ def _model_from_1(tree: dict[str, Any]) -> dict[str, Any]:
         "priors": {"groups": groups, "noise": outputs["scales"]},
         "columns": tree["columns"],
         "inputs": tree["inputs"],
+        "selection": None,
         "unit_inputs": model["standardize"] is True or tree["encoder"] is not None,
         "targets": {name: targets[name] for name in ("scaling", "classes", "class_rates")}
         | {name: outputs[name] for name in ("floors", "shifts")},
@@ -90,8 +111,11 @@ def _from_1(old: dict[str, Any]) -> dict[str, Any]:
         "diagnosis": summary.pop("diagnosis"),
         "summary": Record("data_summary", summary),
         "state": checkpoint and _state_from_1(checkpoint),
+        "checksums": None,
     }
     tree |= {name: old.pop(name) for name in ("encoder", "estimator", "backend") if name in old}
+    if "estimator" in tree and tree["estimator"]["task"] == "classification":
+        tree["estimator"]["findings"]["label_noise_"] = 0.0
     of_model = "model", "outputs", "columns", "inputs", "targets"
     return tree | {"fit": {name: value for name, value in old.items() if name not in of_model}}
 

@@ -9,6 +9,7 @@ from saltus import likelihoods, priors
 from saltus.approximations import methods
 from saltus.backends.backend import Backend
 from saltus.backends.contract import Chains, Trace
+from saltus.data.observations import Selection
 from saltus.data.rows import DataSummary
 from saltus.data.scaling import Scaling
 from saltus.data.targets import TargetCoding
@@ -62,6 +63,7 @@ TAGS: Tags = {
     "method.laplace": (methods.Laplace, f"{_METHOD} curvature"),
     "method.evidence": (methods.Evidence, f"{_METHOD} curvature"),
     "scaling": (Scaling, "center sd"),
+    "selection": (Selection, "given used factors counted"),
     "data_summary": (DataSummary, "rows input_sds fingerprint"),
     "diagnosis": (
         Diagnosis,
@@ -119,7 +121,7 @@ def write(path: FilePath, tree: Mapping[str, Any]) -> None:
 def model_to_tree(lowered: LoweredModel) -> dict[str, Any]:
     if lowered.likelihood.user_code:
         raise TypeError("A Custom likelihood is code, which Saltus's files never hold. Use pickle.")
-    return _fields(lowered, "specification columns inputs unit_inputs") | {
+    return _fields(lowered, "specification columns inputs unit_inputs selection") | {
         "priors": _fields(lowered.priors, "groups noise"),
         "targets": _fields(lowered.targets, _TARGETS),
     }

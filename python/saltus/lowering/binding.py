@@ -1,6 +1,6 @@
 """A model joined to data: everything that inference and prediction start from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from saltus import arguments
 from saltus.data import arrays, devices, sparse
 from saltus.data.arrays import PANEL_ROWS
-from saltus.data.observations import Observations
+from saltus.data.observations import Observations, Selection, check_order, index_of
 from saltus.data.rows import ELEMENTS, Data, DataSummary, Sparse, Strided
 from saltus.data.scaling import Scaling
 from saltus.data.targets import TargetCoding, fit_targets
@@ -33,6 +33,7 @@ class LoweredModel:
     targets: TargetCoding
     program: Program
     layout: Layout
+    selection: Selection | None = field(default=None, kw_only=True)  # of the training rows
 
     @property
     def likelihood(self) -> Likelihood:
@@ -50,7 +51,7 @@ class LoweredModel:
             missing = [name for name in self.columns if name not in names]
             if missing:
                 raise ValueError(f"X lacks the column(s) {missing} that the model was fitted on.")
-            X = X[list(self.columns)]
+            X = X.select(list(self.columns)) if arrays.is_arrow(X) else X[list(self.columns)]
         values = _read_inputs(X)
         if values.shape[1] != self.program.inputs:
             shape = X.shape if hasattr(X, "shape") else np.shape(X)
@@ -58,6 +59,14 @@ class LoweredModel:
                 f"X has shape {shape}, but the model needs (rows, {self.program.inputs})."
             )
         return values
+
+    def as_selected(self, X: Any, given: Observations, encoder: Any) -> tuple[Any, Observations]:
+        """The inputs and observations that an estimator made of its table, if one did."""
+        if encoder is None:
+            return X, given
+        check_order(index_of(X), **given._asdict())
+        inputs = encoder.transform(X)
+        return (inputs, given) if self.selection is None else self.selection.again(inputs, given)
 
     def reading(self, observations: Observations) -> Self:
         """With the formula for rows that have these columns."""
@@ -86,7 +95,10 @@ class LoweredModel:
         kept = None if keeps_all else np.flatnonzero(weights)
         rows = len(weights if kept is None else kept)
         data = Data(rows, _features(inputs, self.inputs, kept, by_rows))
-        return self.reading(observations).holding(self.with_targets(data, observations, kept))
+        bound = self.reading(observations).holding(self.with_targets(data, observations, kept))
+        if self.selection is not None and self.selection.by_estimator:
+            return bound
+        return replace(bound, selection=Selection.of(len(weights), kept))
 
     def holding(self, data: Data, elsewhere: DataSummary | None = None) -> "BoundModel":
         fields: dict[str, Any] = vars(self) | {"data": data, "elsewhere": elsewhere}
@@ -192,6 +204,7 @@ def bind(model: AnyModel, X: Any, observations: Observations, by_rows: bool = Fa
 
     A model that is already lowered keeps its scalings.
     """
+    check_order(index_of(X), **observations._asdict())
     if isinstance(model, LoweredModel):
         inputs = model.read(X)
         return model.join(inputs, observations.checked(inputs.shape), by_rows)

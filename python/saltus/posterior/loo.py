@@ -4,11 +4,14 @@ The method is Vehtari, Gelman and Gabry's (2017), and the smoothing is ArviZ's.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from saltus.data.copies import multiplicities
+from saltus.data.observations import Selection
+from saltus.data.rows import Sparse
 from saltus.posterior.fit import Fit
 
 MIN_DRAWS = 50  # to fit a tail to
@@ -22,7 +25,10 @@ def _total(values: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Loo:
-    """An estimate of how well a model predicts new rows. Rows of weight zero are left out.
+    """An estimate of how well a model predicts new rows.
+
+    Arrays have an entry for each row that was given. It is 0 for a row that the fit left out, and
+    for a copy, which is left out together with its original.
 
     Attributes:
         elpd: The sum over rows of the log predictive density without that row. Higher is better.
@@ -39,6 +45,7 @@ class Loo:
     pareto_k: np.ndarray
     good_k: float
     row_weights: np.ndarray
+    _targets: np.ndarray = field(compare=False)  # in the data's units, or the classes' codes
 
     @property
     def unreliable_rows(self) -> np.ndarray:
@@ -58,33 +65,56 @@ class Loo:
         return text
 
 
-def leave_one_out(fit: Fit) -> Loo:
+def _log_ratios(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The draws' smoothed and normalised log weights, [row, draw], and each row's Pareto k."""
     from arviz_stats.base import array_stats
+    from scipy.special import log_softmax
+
+    draws = log_likelihood.shape[1]
+    ratios, pareto_k = log_softmax(-log_likelihood, axis=1), np.zeros(len(log_likelihood))
+    # A tail with ties, as dropout's can have, or one that is all but flat, has no shape to fit.
+    # The plain weights stand, and are in doubt if one draw has much of the total.
+    pareto_k[ratios.max(axis=1) > -np.log(draws) / 2] = 1
+    tail = np.sort(log_likelihood, axis=1)[:, : int(min(draws / 5, 3 * draws**0.5))]
+    varies = (tail[:, -1] - tail[:, 0] > 1e-5) & (tail[:, -1] > tail[:, -tail.shape[1] // 4])
+    if len(rows := np.flatnonzero(varies)):
+        with np.errstate(all="ignore"):
+            smooth, shapes = array_stats.psislw(log_likelihood[rows])  # It negates its input.
+        good = np.isfinite(smooth).all(axis=1) & np.isfinite(shapes)
+        ratios[rows[good]], pareto_k[rows[good]] = smooth[good], shapes[good]
+    return ratios, pareto_k
+
+
+def leave_one_out(fit: Fit) -> Loo:
     from scipy.special import logsumexp
 
-    data = fit.data
-    predictor = fit.predictor(data)
+    data, scaling = fit.data, fit.lowered.targets.scaling
+    predictor, selection = fit.predictor(data), fit.lowered.selection or Selection(data.rows)
     draws = len(predictor.draws.weights)
     if draws < MIN_DRAWS:
         raise ValueError(f"loo needs at least {MIN_DRAWS} draws in all, but there are {draws}.")
-    weights = data.targets_and_weights()[1].astype(np.float64)
+    y, weights = (each.astype(np.float64) for each in data.targets_and_weights())
+    # Where a weight above 1 stands for repeats of a row, one of them is left out.
+    left_out = np.minimum(weights, 1) if selection.counted else weights
+    if not selection.by_estimator and np.all(weights == 1):
+        inputs = data.features.matrix() if isinstance(data.features, Sparse) else data.inputs()
+        left_out = multiplicities(inputs, y)
+        weights = np.minimum(left_out, 1.0)
     pointwise, fitted, pareto_k = np.zeros((3, data.rows))
     for rows, piece in predictor.pieces():
         log_likelihood = np.ascontiguousarray(piece.log_likelihood().T)
-        # A weight above 1 stands for copies of a row, of which one is left out.
-        left_out = log_likelihood * np.minimum(weights[rows, None], 1)
-        log_ratios = np.full_like(left_out, -np.log(draws))
-        # A row whose likelihood is all but constant in the tail needs no reweighting, and has no
-        # tail to fit. psislw negates its input.
-        varies = np.partition(left_out, draws // 2)[:, draws // 2] - left_out.min(axis=1) > 1e-5
-        if varies.any():
-            log_ratios[varies], pareto_k[rows][varies] = array_stats.psislw(left_out[varies])
+        log_ratios, pareto_k[rows] = _log_ratios(log_likelihood * left_out[rows, None])
         pointwise[rows] = logsumexp(log_ratios + log_likelihood, axis=1)
         fitted[rows] = logsumexp(log_likelihood, axis=1) - np.log(draws)
     elpd, standard_error = _total(pointwise, weights)
     good_k = min(1 - 1 / np.log10(draws), 0.7)
     p_loo = float(weights @ fitted) - elpd
-    return Loo(elpd, standard_error, p_loo, pointwise, pareto_k, float(good_k), weights)
+
+    used = np.flatnonzero(weights)
+    table = np.zeros((3 + y.shape[1], selection.given))
+    columns = pointwise, pareto_k, weights, *(scaling.center + scaling.sd * y).T
+    table[:, selection.positions[used]] = np.array(columns)[:, used]
+    return Loo(elpd, standard_error, p_loo, table[0], table[1], float(good_k), table[2], table[3:])
 
 
 class Ranked(NamedTuple):
@@ -113,6 +143,14 @@ def compare(models: Mapping[str, Loo | _HasLoo]) -> list[Ranked]:
         loo = loos[name]
         if not np.array_equal(loo.row_weights, best.row_weights):
             raise ValueError(f"{name!r} and {names[0]!r} were not fitted to the same rows.")
+        ours, theirs = loo._targets, best._targets
+        # Each fit holds them in float32, on a scale of its own.
+        rounding = 1e-6 * np.abs(theirs).max(axis=1, keepdims=True)
+        if ours.shape != theirs.shape or np.any(np.abs(ours - theirs) > rounding):
+            raise ValueError(
+                f"{name!r} and {names[0]!r} were fitted to different targets, or to one in "
+                "different units, so their densities cannot be compared."
+            )
         difference = _total(loo.pointwise - best.pointwise, best.row_weights)
         ranking.append(Ranked(name, loo.elpd, *difference, len(loo.unreliable_rows)))
     return ranking

@@ -1,5 +1,6 @@
 """Predictions at new rows, as the mixture over posterior draws."""
 
+import copy
 import functools
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from saltus import arguments
 from saltus.backends.contract import Readout
-from saltus.data.observations import Observations, read_column
+from saltus.data.observations import Observations, check_order, read_column
 from saltus.posterior.predictor import Predictor
 
 
@@ -21,8 +22,8 @@ class Predictive:
     targets, results gain an axis for them after the rows.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    def __init__(self, predictor: Predictor, index: Any = None) -> None:
+        self._predictor, self._index = predictor, index  # of X, if it had one
         self._coding = predictor.lowered.targets
 
     @functools.cached_property
@@ -34,7 +35,11 @@ class Predictive:
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
         """The log predictive density, or probability, of each row's targets together."""
-        return self._predictor.observing(Observations(y)).log_prob()
+        return self._observing(Observations(y)).log_prob()
+
+    def _observing(self, given: Observations) -> Predictor:
+        check_order(self._index, **given._asdict())
+        return self._predictor.observing(given)
 
     def __len__(self) -> int:
         return self._predictor.data.rows
@@ -95,10 +100,13 @@ class NumericPredictive(Predictive):
         Args:
             y_error: The sd of a known measurement error in ``y``, which widens the density.
         """
-        return self._predictor.observing(Observations(y, y_error=y_error)).log_prob()
+        return self._observing(Observations(y, y_error=y_error)).log_prob()
 
-    def sample(self, n: int = 1, seed: int | None = 0) -> np.ndarray:
-        """``n`` simulated sets of observations, [n, rows]. Each is one function, plus noise."""
+    def sample(self, n: int = 1, seed: int | None = None) -> np.ndarray:
+        """``n`` simulated sets of observations, [n, rows]. Each is one function, plus noise.
+
+        They differ from call to call, unless there is a ``seed``.
+        """
         random = np.random.default_rng(arguments.random_seed(seed))
         predictor = self._predictor
         chosen = random.integers(len(predictor.draws.weights), size=arguments.whole("n", n, 1))
@@ -108,22 +116,26 @@ class NumericPredictive(Predictive):
             batch = slice(first, first + len(predictor.draws.weights))
             draws = predictor.draws.some(chosen[batch])
             for rows, piece in replace(predictor, draws=draws).pieces():
-                out = samples[batch, rows]
-                out[...] = piece.distribution().rvs(out.shape, random_state=random)
+                samples[batch, rows] = self._coding.likelihood.simulate(random, *piece.parameters())
         return self._in_data_units(samples)
 
 
 class ClassPredictive(Predictive):
     """Predictions of labels. Class axes come last, in the order of ``classes``."""
 
-    def __init__(self, predictor: Predictor, prior_ratios: np.ndarray | None = None) -> None:
-        """``prior_ratios``, [row, target, class], reweights each draw's probabilities."""
-        super().__init__(predictor)
+    def __init__(self, predictor: Predictor, index: Any = None) -> None:
+        super().__init__(predictor, index)
         assert self._coding.classes is not None
         self.classes: np.ndarray = self._coding.classes
-        self._prior_ratios = prior_ratios
+        # [row, target, class]. It reweights each draw's probabilities.
+        self._prior_ratios: np.ndarray | None = None
         # The part of those ratios that another class prior leaves in place.
         self._sharpening: np.ndarray | float = 1.0
+        # The chance that a label has nothing to do with the inputs, and the rates that it then has.
+        self._label_noise, self._rates = 0.0, self._coding.class_rates
+
+    def _noisy(self, proba: np.ndarray) -> np.ndarray:
+        return (1 - self._label_noise) * proba + self._label_noise * np.asarray(self._rates)
 
     def _by_class(self, values: np.ndarray) -> np.ndarray:
         return values.reshape(*values.shape[:-1], self._coding.count, len(self.classes))
@@ -147,17 +159,17 @@ class ClassPredictive(Predictive):
     @property
     def proba(self) -> np.ndarray:
         """The probability of each class, [rows, classes]."""
-        return self._squeezed(self._proba, -2).copy()
+        return self._squeezed(self._noisy(self._proba), -2)
 
     @property
     def label(self) -> np.ndarray:
         """The most probable class."""
-        return self._squeezed(self.classes[self._proba.argmax(axis=-1)])
+        return self._squeezed(self.classes[self._noisy(self._proba).argmax(axis=-1)])
 
     @property
     def entropy(self) -> np.ndarray:
         """The entropy of ``proba``, in nats: all of the uncertainty."""
-        return self._squeezed(_entropy(self._proba))
+        return self._squeezed(_entropy(self._noisy(self._proba)))
 
     @property
     def mutual_information(self) -> np.ndarray:
@@ -181,16 +193,17 @@ class ClassPredictive(Predictive):
                 proba, evidence = np.broadcast_arrays(*self._shifted(proba, rows))
                 options: dict[str, Any] = {"weights": evidence, "method": "inverted_cdf"}
                 bounds[:, rows] = np.quantile(proba, tails, axis=0, **options)
-        lower, upper = self._squeezed(bounds, -2)
+        lower, upper = self._squeezed(self._noisy(bounds), -2)
         return lower, upper
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
-        if self._prior_ratios is None:
+        if self._prior_ratios is None and not self._label_noise:
             return super().log_prob(y)
+        check_order(self._index, y=y)
         shape = (len(self), self._predictor.lowered.program.inputs)
         codes = self._coding.encode(read_column("y", y, shape))
         with np.errstate(divide="ignore"):
-            return np.log(self._proba[np.arange(len(self)), 0, codes[:, 0]])
+            return np.log(self._noisy(self._proba)[np.arange(len(self)), 0, codes[:, 0]])
 
     def with_class_prior(self, p: ArrayLike | Mapping[Any, float]) -> "ClassPredictive":
         """These predictions for a population with other base rates than the training rows had.
@@ -218,11 +231,15 @@ class ClassPredictive(Predictive):
         assert trained is not None
         if not trained.all():
             raise ValueError("with_class_prior needs training rows of every class.")
-        return self._reweighted(rates / trained * self._sharpening)
+        other = self._reweighted(rates / trained * self._sharpening)
+        other._rates = rates
+        return other
 
     def _reweighted(self, ratios: np.ndarray) -> "ClassPredictive":
-        other = ClassPredictive(self._predictor, np.broadcast_to(ratios, self._proba.shape))
-        other._moments, other._sharpening = self._moments, self._sharpening
+        ratios = np.broadcast_to(ratios, self._proba.shape)
+        other = copy.copy(self)
+        other._prior_ratios = ratios
+        del other._proba
         return other
 
     def sharpened(self, power: float) -> "ClassPredictive":

@@ -62,7 +62,15 @@ class _Engine:
         here = cluster.local.engine(program, cancel)
         self.value_and_grad, self.pullback = here.value_and_grad, here.pullback
         self.forward, self.summarize = here.forward, here.summarize
-        self._rows: Any = None
+        self._rows: dict[str, Any] = {}  # by worker
+
+    def _rows_on(self, worker: str, data: Data) -> Any:
+        """Each worker's have their own key, or Dask's memory manager would drop all but one."""
+        if worker not in self._rows or self._rows[worker].status != "finished":
+            rows = WorkerRows(self._program, data, self._cluster.choice)
+            options = {"workers": [worker], "hash": False, "timeout": 2}
+            (self._rows[worker],) = self._cluster.client.scatter([rows], **options)
+        return self._rows[worker]
 
     def _each_block(
         self, operation: str, data: Data, count: int, arguments: Callable[[slice], _Arguments]
@@ -72,21 +80,17 @@ class _Engine:
             workers = list(cluster.workers(self._cancel))[:count]
             if not workers:
                 return iter(())
-            if self._rows is None or self._rows.status != "finished":
-                rows = WorkerRows(self._program, data, cluster.choice)
-                (self._rows,) = client.scatter([rows], broadcast=True, hash=False)
             edges = np.linspace(0, count, len(workers) + 1).round().astype(int).tolist()
             blocks = list(map(slice, edges, edges[1:]))
-            futures = []
-            for block, worker in zip(blocks, workers, strict=True):
-                task = _call, self._rows, operation, arguments(block)
-                at = {"workers": [worker], "allow_other_workers": True}
-                futures.append(client.submit(*task, key=f"saltus-{uuid.uuid4().hex}", **at))
             try:
+                futures = []
+                for block, worker in zip(blocks, workers, strict=True):
+                    task = _call, self._rows_on(worker, data), operation, arguments(block)
+                    at = {"workers": [worker], "allow_other_workers": True}
+                    futures.append(client.submit(*task, key=f"saltus-{uuid.uuid4().hex}", **at))
                 return zip(blocks, cluster.gather(futures, self._cancel) or (), strict=False)
-            except CancelledError:
-                # Every worker that held the rows has gone, so they are sent again.
-                self._rows = None
+            except (CancelledError, OSError):
+                # A worker has gone, and its rows with it.
                 if attempt + 1 == _ATTEMPTS:
                     raise
         raise AssertionError

@@ -85,6 +85,9 @@ class Likelihood:
         """The frozen SciPy distribution of a numeric target."""
         raise NotImplementedError
 
+    def simulate(self, random: np.random.Generator, *parameters: Array) -> Array:
+        return self.distribution(*parameters).rvs(parameters[0].shape, random_state=random)
+
     @property
     def kernel_quantiles(self) -> bool:
         """Whether it is normal, or Student-t of finite variance, whose mixtures kernels invert."""

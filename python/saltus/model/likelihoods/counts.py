@@ -14,6 +14,7 @@ _SMALLEST_DISPERSION = 1e-3
 # The chance of a zero must not underflow, and far more terms would take longer than a search.
 _MOST_SUMMED_MEAN, _MOST_TERMS = 600, 3000
 _CACHED_TERMS = 1 << 16
+_HUGE = 1e18  # NumPy draws no Poisson of a larger mean, and float32 could not tell it from its mean
 
 
 def _is_count(y: Array) -> Array:
@@ -33,6 +34,12 @@ class _Counts(Likelihood):
 
     def floors(self, y: Array, weights: Array, sd: Array) -> Array:
         return np.full(len(sd), _SMALLEST_DISPERSION)
+
+    def simulate(self, random: np.random.Generator, *parameters: Array) -> Array:
+        rates, excess = parameters
+        if self.scale_name:
+            rates = rates * random.gamma(1 / excess, excess)
+        return np.where(rates < _HUGE, random.poisson(np.minimum(rates, _HUGE)), rates.round())
 
     def quick_quantiles(self, levels: Array, *parameters: Array) -> Array:
         """Adds up the probabilities, by Panjer's recursion ``p(k) = p(k - 1) (a + b / k)``."""
