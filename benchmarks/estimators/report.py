@@ -20,7 +20,7 @@ from benchmarks.tables import print_table
 from benchmarks.timing import timed
 
 UCI = {"concrete": 20, "energy": 20, "wine-quality-red": 20, "yacht": 20}
-UCI |= {"kin8nm": 5, "naval": 5, "squared_gradients": 5, "protein": 5}
+UCI |= {"kin8nm": 5, "naval": 5, "power": 5, "protein": 5}
 
 
 def _log_mass(predictive: sl.NumericPredictive, y: np.ndarray) -> float:
