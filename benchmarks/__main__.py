@@ -11,6 +11,7 @@ BENCHMARKS = {
     "methods": "quality, coverage and time of every method",
     "large": "covertype, Fashion-MNIST, and ten million rows from a memory map",
     "estimators": "the default estimators on the standard tables, and beside bde",
+    "targets": "money, counts, shares, ranks and survival, beside boosting, forests and GLMs",
     "scale": "checkpoints, Dask workers, the JAX bridge and a custom likelihood",
     "surface": "every method and use, on awkward shapes, beside a peer or a floor",
     "studies": "five published studies, reproduced",

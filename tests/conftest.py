@@ -62,8 +62,8 @@ def interrupted(monkeypatch):
     """Within it, Ctrl-C is pressed once a run has kept some draws."""
     from saltus.mcmc import run
 
-    def put(*_):
-        if not pressed:
+    def put(sink, window, slots, kept):
+        if kept and not pressed:
             pressed.append(True)
             _thread.interrupt_main()
         time.sleep(0.2)

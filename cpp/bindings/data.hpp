@@ -71,8 +71,13 @@ Data read_data(Arrays& arrays, py::handle record, const Program& program, Reads 
   } else {
     data.strided = read_strided(arrays, features, data.rows, inputs);
   }
-  if (reads == Reads::inputs) return data;
   const Index targets = program.model.likelihood.targets;
+  if (program.model.likelihood.general) {
+    data.facts = optional_field<const float>(arrays, record, "facts",
+                                             {panels, Index(Fact::count) * targets, panel_rows});
+    require(data.facts || reads == Reads::inputs, "this likelihood needs facts");
+  }
+  if (reads == Reads::inputs) return data;
   data.targets = field<const float>(arrays, record, "targets", {panels, targets + 1, panel_rows});
   data.errors =
       optional_field<const float>(arrays, record, "errors", {panels, targets, panel_rows});

@@ -53,9 +53,10 @@ void bind_contract(py::class_<Engine>& engine) {
     Arrays arrays;
     const Model& model = self.program().model;
     const auto readout = checked_code<Readout>(code, "unknown readout");
-    const Data data =
-        read_data(arrays, rows, self.program(),
-                  readout == Readout::log_likelihood ? Reads::inputs_and_targets : Reads::inputs);
+    require(readout != Readout::slopes || model.likelihood.general,
+            "only a general likelihood has slopes");
+    const Data data = read_data(arrays, rows, self.program(),
+                                reads_targets(readout) ? Reads::inputs_and_targets : Reads::inputs);
     const Draws draws = read_draws(arrays, record, model);
     const Index columns = readout_columns(model.likelihood, readout);
     float* values = arrays.template get<float>(out, "out", {draws.count, data.rows, columns});

@@ -162,11 +162,33 @@ class OwnedProgram : public Program {
     require(likelihood.df >= 0, "the likelihood's df must not be negative");
     require(likelihood.scales == absent || holds_scales(likelihood.scales, likelihood.targets),
             "the noise scales are out of range");
+    likelihood.general = scalar_field<bool>(record, "general");
+    if (likelihood.general) return read_general(record);
+    require(likelihood.family < LikelihoodFamily::log_normal ||
+                likelihood.family == LikelihoodFamily::custom,
+            "this family must be general");
     with_likelihood(likelihood, [&](auto formula) {
       require(likelihood.targets >= 1 && formula.fits(likelihood),
               "the outputs do not match the targets");
       likelihood.precision_factors_out = formula.precision_factors_out;
     });
+  }
+
+  void read_general(const py::object& record) {
+    Likelihood& likelihood = model.likelihood;
+    likelihood.hurdle = scalar_field<bool>(record, "hurdle");
+    likelihood.components = scalar_field<Index>(record, "components");
+    likelihood.extras = scalar_field<Index>(record, "extras");
+    const auto* knots = field<const double>(arrays_, record, "knots",
+                                            {likelihood.targets, &likelihood.knot_count, 5});
+    for (Index i = 0; i < likelihood.targets * likelihood.knot_count; ++i, knots += 5) {
+      knots_.push_back({knots[0], knots[1], knots[2], knots[3], knots[4]});
+    }
+    likelihood.knots = knots_.data();
+    require(likelihood.targets >= 1 && likelihood.targets <= max_size &&
+                likelihood.components >= 0 && likelihood.components <= 1024 &&
+                likelihood.extras <= model.size && fits_general(likelihood),
+            "the outputs do not match the targets");
   }
 
   // How many weights an operation reads.
@@ -212,7 +234,8 @@ class OwnedProgram : public Program {
       end += weights_of(operations_.back(), buffers_[inputs[o]], buffers_[outputs[o]]);
       require(end <= model.size, "an operation runs past the weights");
     }
-    require(end == model.size, "the operations must use all the weights");
+    require(end + model.likelihood.extras == model.size,
+            "the operations and the likelihood must use all the weights");
     network = {operations_.data(), steps.count, buffers_.data()};
   }
 
@@ -221,6 +244,7 @@ class OwnedProgram : public Program {
   std::vector<Group> groups_;
   std::vector<Downstream> downstream_;
   std::vector<Hyperprior> hyperpriors_;
+  std::vector<Knot> knots_;
   std::vector<double> floors_, shifts_;
   std::vector<py::object> callbacks_;
   HostArrays arrays_;

@@ -143,7 +143,14 @@ SALTUS_FORMULA T logistic(T x) {
   return 1.0f / (1.0f + exponential(-x));
 }
 
-// The standard normal at x. The tail is the density times a minimax fit of Mills's ratio, so it
+// Mills's ratio is `t` times this minimax fit, where t = 1 / (1 + x / 4) and x is not negative.
+template <class T>
+SALTUS_FORMULA T mills_fit(T t) {
+  return polynomial(t, 0.250155178f, 0.246945264f, 0.260053367f, 0.0825415816f, 0.505725562f,
+                    -0.515812668f, 0.742260507f, -0.383033559f, 0.0644788343f);
+}
+
+// The standard normal at x. The tail is the density times Mills's ratio, so it
 // keeps its relative accuracy far out.
 template <class T>
 struct StandardNormal {
@@ -152,10 +159,7 @@ struct StandardNormal {
   SALTUS_FORMULA explicit StandardNormal(T x) {
     density = exponential(-0.5f * x * x - float(log_sqrt_two_pi));
     const T t = 1.0f / (1.0f + 0.25f * magnitude(x));
-    const T tail =
-        density * t *
-        polynomial(t, 0.250155178f, 0.246945264f, 0.260053367f, 0.0825415816f, 0.505725562f,
-                   -0.515812668f, 0.742260507f, -0.383033559f, 0.0644788343f);
+    const T tail = density * t * mills_fit(t);
     cdf = x < 0.0f ? tail : 1.0f - tail;
   }
 };

@@ -14,6 +14,14 @@ enum class LikelihoodFamily {
   categorical,
   poisson,
   negative_binomial,
+  log_normal,
+  weibull,
+  gamma,
+  beta,
+  binomial,
+  ordinal,
+  mixture,
+  multivariate_gaussian,
   custom,
   count
 };
@@ -50,9 +58,14 @@ struct Callback {
   double* context;
 };
 
-// Arguments: targets, outputs, the stride between a row's outputs, log likelihoods, and the number
-// of rows. It overwrites the outputs with the derivatives.
+// Arguments: targets, outputs, the stride between a row's targets and between its outputs, log
+// likelihoods, and the number of rows. It overwrites the outputs with the derivatives.
 using CustomLikelihood = Callback<const float*, float*, Index, float*, Index>;
+
+// A place where the map from a mixture's latent value to its target jumps or bends.
+struct Knot {
+  double at, left, right, left_slope, right_slope;
+};
 
 struct Likelihood {
   LikelihoodFamily family;
@@ -67,6 +80,13 @@ struct Likelihood {
   const double* floors;        // [targets], added to the noise scale in quadrature
   const double* shifts;        // [targets], added to an output that is a log
   CustomLikelihood custom;
+  // The rest is for core/likelihoods/general.hpp.
+  bool general;      // whether rows come with `Fact`s, and take that path
+  bool hurdle;       // whether each target has one more output, for the odds that it is not zero
+  Index components;  // of a mixture
+  Index extras;      // its own unconstrained parameters, which are the last of the weights
+  Index knot_count;
+  const Knot* knots;  // [targets, knot_count]
 };
 
 struct Model {

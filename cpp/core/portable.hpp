@@ -9,11 +9,14 @@
 #define SALTUS_FORMULA __host__ __device__ __forceinline__
 // nvcc inlines everything else, and would take many minutes over a whole sampler.
 #define SALTUS_OUT_OF_LINE __host__ __device__ __noinline__ inline
+#define SALTUS_ONCE SALTUS_OUT_OF_LINE
 #else
 #define SALTUS_FUNCTION inline
 // Formulas sit in vectorised loops, which one out-of-line call would turn scalar.
 #define SALTUS_FORMULA __attribute__((always_inline)) inline
 #define SALTUS_OUT_OF_LINE inline
+// For what is too long to copy into each loop that calls it.
+#define SALTUS_ONCE __attribute__((noinline)) inline
 #endif
 
 // Each build of the kernels names its own namespace, so that the linker cannot hand one

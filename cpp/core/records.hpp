@@ -28,6 +28,17 @@ struct Sparse {
   const float* offsets;  // [inputs], or null for zeros
 };
 
+// What is known of a target beside its value. Kernels do not read the last two.
+enum class Fact {
+  upper,     // above the value if that is censored, and below it at a hurdle's zero
+  size,      // the exposure, or the trials
+  constant,  // the part of the log likelihood that no parameter changes, such as a Jacobian
+  present,   // 1, or 0 if it is missing
+  given_lower,
+  given_upper,
+  count
+};
+
 // The inputs are in one of `features`, `strided` and `sparse`; the other two are null. The last
 // panel is filled up with copies of the last row, of weight zero.
 struct Data {
@@ -36,6 +47,7 @@ struct Data {
   Sparse sparse;
   const float* targets;  // [panel, targets + 1, panel_rows]; the last column is the row's weight
   const float* errors;   // [panel, targets, panel_rows], known variances; or null
+  const float* facts;    // [panel, Fact::count * targets, panel_rows]; or null
   Index rows;
   const double* target_counts;  // [distinct, 3]: target, value, total weight of its rows
   Index distinct_targets;
@@ -174,8 +186,13 @@ struct Draws {
   const float* center;   // [size], about which the network is linearised; or null
 };
 
-// What `forward` writes for each draw and row.
-enum class Readout { outputs, mean, aleatoric, log_likelihood, count };
+// What `forward` writes for each draw and row. The slopes are the log likelihood's, in the outputs
+// and then in the extras. Only a general likelihood has them.
+enum class Readout { outputs, mean, aleatoric, log_likelihood, slopes, count };
+
+constexpr bool reads_targets(Readout readout) {
+  return readout == Readout::log_likelihood || readout == Readout::slopes;
+}
 
 struct Forward {
   Draws draws;
@@ -185,6 +202,7 @@ struct Forward {
 
 constexpr Index readout_columns(const Likelihood& likelihood, Readout readout) {
   if (readout == Readout::log_likelihood) return 1;
+  if (readout == Readout::slopes) return likelihood.outputs + likelihood.extras;
   return readout == Readout::outputs ? likelihood.outputs : likelihood.columns;
 }
 

@@ -1,7 +1,7 @@
 // Reads single rows of the data, however they are stored.
 #pragma once
 
-#include "core/likelihoods/formula.hpp"
+#include "core/likelihoods/site.hpp"
 
 namespace saltus {
 inline namespace SALTUS_ISA {
@@ -42,6 +42,23 @@ SALTUS_FORMULA Observed<float> observed(const Data& data, Index targets, const B
   return {data.targets[in_panels(targets + 1, row, k)],
           place < batch.rows ? batch.row_weight * weight : 0.0f,
           data.errors ? data.errors[in_panels(targets, row, k)] : 0.0f};
+}
+
+// `read(place)` gives the value, or the vector of them, at a place in the facts.
+template <class T, class Read>
+SALTUS_FORMULA Facts<T> facts_of(Index targets, Index row, Index k, Read read) {
+  const auto one = [&](Fact fact) {
+    return read(in_panels(Index(Fact::count) * targets, row, Index(fact) * targets + k));
+  };
+  return {one(Fact::upper), one(Fact::size), one(Fact::constant), one(Fact::present)};
+}
+
+// Rows to predict at need none.
+SALTUS_FORMULA Facts<float> facts_at(const Data& data, Index targets, const Batch& batch,
+                                     Index place, Index k) {
+  if (!data.facts) return {0, 1, 0, 1};
+  const Index row = batch.row(at_most(place, batch.rows - 1));
+  return facts_of<float>(targets, row, k, [&](Index at) { return data.facts[at]; });
 }
 
 }  // namespace SALTUS_ISA

@@ -37,7 +37,8 @@ class Predictor {
         network_(job, source_, 1, Use::forward, arena),
         noise_(arena.take<Noise>(likelihood_.targets)),
         terms_(arena.take<ScaleTerms>(likelihood_.targets)),
-        normalisers_(arena.take<float>(job.data.targets ? likelihood_.targets * stripe : 0)) {
+        normalisers_(arena.take<float>(job.data.targets ? likelihood_.targets * stripe : 0)),
+        spare_{arena.take<Vec>(spare_columns(likelihood_) * panel_vectors), panel_vectors} {
     if (!draws.center) return;
     base_.emplace(job, source_, stripe / panel_rows, use_for(draws), arena);
     base_->load_weights(draws.center, stripe);
@@ -83,6 +84,17 @@ class Predictor {
   // Calls visit(draw, row, column, mean, aleatoric).
   template <class Visitor>
   void each_prediction(Visitor visit) {
+    if (likelihood_.general) {
+      return each_output([&](Index draw, Index row, Columns<Vec> outputs) {
+        for (Index k = 0; k < likelihood_.targets; ++k) {
+          const Vec size =
+              job_.data.facts ? source_.facts(likelihood_.targets, row, k).size : splat<Vec>(1);
+          predict_general(site(draw, k, outputs), size);
+        }
+        const Index columns = likelihood_.columns;
+        for (Index c = 0; c < columns; ++c) visit(draw, row, c, spare_[c], spare_[columns + c]);
+      });
+    }
     with_likelihood(likelihood_, [&]<class Formula>(Formula) {
       const Index targets = likelihood_.targets;
       each_output([=, noise = noise_](Index draw, Index row, Columns<Vec> outputs) SALTUS_UNROLLED {
@@ -95,9 +107,29 @@ class Predictor {
     });
   }
 
+  // For a general likelihood, calls visit(draw, row, log likelihood, its slopes in the outputs, and
+  // in the extras).
+  template <class Visitor>
+  void each_score(Visitor visit) {
+    each_output([&](Index draw, Index row, Columns<Vec> outputs) {
+      Vec total{};
+      for (Index k = 0; k < likelihood_.targets; ++k) {
+        Row<Vec> own = source_.row(likelihood_.targets, row, k);
+        own.weight = splat<Vec>(1);
+        const Score<Vec> score = score_general(site(draw, k, outputs), own);
+        total += score.fit;
+      }
+      visit(draw, row, total, outputs, spare_);
+    });
+  }
+
   // Calls visit(draw, row, the log likelihood of all the row's targets).
   template <class Visitor>
   void each_log_likelihood(Visitor visit) {
+    if (likelihood_.general) {
+      return each_score(
+          [&](Index draw, Index row, Vec total, auto...) { visit(draw, row, total); });
+    }
     const Index targets = likelihood_.targets;
     with_likelihood(likelihood_, [&]<class Formula>(Formula) {
       const auto score = [&](Index draw, Index row, Index vectors, Vec* outputs) SALTUS_UNROLLED {
@@ -141,6 +173,11 @@ class Predictor {
     float precision;
   };
 
+  Site<Vec> site(Index draw, Index k, Columns<Vec> outputs) const {
+    const float* extras = draws_.weights + (draw + 1) * job_.model.size - likelihood_.extras;
+    return {likelihood_, k, noise_[k], extras, outputs, spare_};
+  }
+
   // What target k's log likelihood takes from its noise scale alone, for the whole stripe.
   template <class Formula>
   void normalise(Index k, double scale) {
@@ -163,7 +200,8 @@ class Predictor {
   TileNetwork network_;
   Noise* noise_;
   ScaleTerms* terms_;
-  float* normalisers_;               // [target, row]
+  float* normalisers_;  // [target, row]
+  Columns<Vec> spare_;
   std::optional<TileNetwork> base_;  // at the draws' center, if they have one
   float* deviation_ = nullptr;
 };
@@ -206,6 +244,12 @@ inline void forward(const Job& job, const Forward& request) {
       } else if (readout == Readout::log_likelihood) {
         predictor.each_log_likelihood(
             [&](Index draw, Index row, Vec value) { put(draw, row, 0, value); });
+      } else if (readout == Readout::slopes) {
+        const Index count = job.model.likelihood.outputs;
+        predictor.each_score([&](Index draw, Index row, Vec, auto outputs, auto extras) {
+          for (Index c = 0; c < width; ++c)
+            put(draw, row, c, c < count ? outputs[c] : extras[c - count]);
+        });
       } else {
         predictor.each_prediction(
             [&](Index draw, Index row, Index column, Vec mean, Vec aleatoric) {

@@ -87,12 +87,15 @@ class RowKernel {
         : source(kernel.data_, kernel.program_.network.inputs(), kernel.tile_panels_, arena),
           network(kernel.program_, source, kernel.tile_panels_, use, arena),
           gradient(arena.take<float>(kernel.size_ + lanes, page)),
-          sums(arena.take<double>(kernel.sum_count_, page)) {}
+          sums(arena.take<double>(kernel.sum_count_, page)),
+          spare(arena.take<Vec>(spare_columns(kernel.model_.likelihood) * panel_vectors)),
+          by_extras(arena.take<Vec>(kernel.model_.likelihood.extras)) {}
 
     Source source;
     TileNetwork network;
     float* gradient;
     double* sums;
+    Vec *spare, *by_extras;
     Index loaded_pass = -1;
   };
 
@@ -122,6 +125,8 @@ class RowKernel {
     TileNetwork& network = member.network;
     std::fill_n(member.sums, sum_count_, 0.0);
     if (pass_.gradient) std::fill_n(member.gradient, size_ + lanes, 0.0f);
+    const Index extras = model_.likelihood.extras;
+    std::fill_n(member.by_extras, extras, Vec{});
     // Tiles of equal length leave no short one at the end.
     const Index panels = end_panel - first_panel, tiles = ceil_div(panels, tile_panels_);
     for (Index tile = 0; tile < tiles; ++tile) {
@@ -133,14 +138,51 @@ class RowKernel {
         member.source.ask_for_panel(p + tile_panels_, model_.likelihood.targets);
         member.source.ask_for_targets(p, model_.likelihood.targets);
         float* outputs = network.forward(p, p);
-        with_likelihood(model_.likelihood, [&](auto formula) {
-          score<decltype(formula)>(member.source, p, outputs, member.sums);
-        });
+        if (model_.likelihood.general) {
+          score_with_facts(member, p, outputs);
+        } else {
+          with_likelihood(model_.likelihood, [&](auto formula) {
+            score<decltype(formula)>(member.source, p, outputs, member.sums);
+          });
+        }
         if (pass_.gradient) network.start_backward(p, member.gradient);
       }
       if (pass_.gradient) network.finish_backward(member.gradient);
     }
-    if (pass_.gradient) network.finish_gradient(member.gradient);
+    if (!pass_.gradient) return;
+    network.finish_gradient(member.gradient);
+    for (Index e = 0; e < extras; ++e) {
+      member.gradient[size_ - extras + e] = fold<1>(member.by_extras[e])[0];
+    }
+  }
+
+  [[gnu::noinline]] void score_with_facts(const Member& member, Index panel, float* outputs) const {
+    const Likelihood& likelihood = model_.likelihood;
+    const Index targets = likelihood.targets, vectors = vectors_in(member.source.rows(), panel);
+    const float* extras = pass_.weights + size_ - likelihood.extras;
+    for (Index k = 0; k < targets; ++k) {
+      Vec fit{}, scale_slope{};
+      for (Index v = 0; v < vectors; ++v) {
+        const Row<Vec> row = member.source.row(targets, panel * panel_rows + v * lanes, k);
+        const Score<Vec> own =
+            score_general<Vec>({likelihood,
+                                k,
+                                pass_.targets[k].noise,
+                                extras,
+                                {reinterpret_cast<Vec*>(outputs) + v, panel_vectors},
+                                {member.spare + v, panel_vectors}},
+                               row);
+        fit += row.weight * own.fit;
+        scale_slope += row.weight * own.scale_slope;
+      }
+      const Quad both = lane_sums(fit, scale_slope, fit, scale_slope);
+      member.sums[k] += both[0];
+      member.sums[targets + k] += both[1];
+    }
+    for (Index e = 0; e < likelihood.extras; ++e) {
+      for (Index v = 0; v < vectors; ++v)
+        member.by_extras[e] += member.spare[e * panel_vectors + v];
+    }
   }
 
   template <class Formula>

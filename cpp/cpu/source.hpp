@@ -111,6 +111,24 @@ class Source {
     return {load(y), load(weight), load(known)};
   }
 
+  SALTUS_FORMULA Facts<Vec> facts(Index targets, Index row, Index k) const {
+    const Index place = first_ + row;
+    if (data_.facts && !batch_.picks) {
+      return facts_of<Vec>(targets, place, k, [&](Index at) { return load(data_.facts + at); });
+    }
+    float upper[lanes], size[lanes], constant[lanes], present[lanes];
+    for (int lane = 0; lane < lanes; ++lane) {
+      const Facts<float> own = facts_at(data_, targets, batch_, place + lane, k);
+      upper[lane] = own.upper, size[lane] = own.size;
+      constant[lane] = own.constant, present[lane] = own.present;
+    }
+    return {load(upper), load(size), load(constant), load(present)};
+  }
+
+  SALTUS_FORMULA Row<Vec> row(Index targets, Index row, Index k) const {
+    return {observed(targets, row, k), facts(targets, row, k)};
+  }
+
   // Calls visit(entry, column) for one of the tile's sparse rows.
   template <class Visitor>
   SALTUS_FORMULA void each_entry(Index row, Visitor visit) const {

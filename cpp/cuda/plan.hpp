@@ -41,6 +41,7 @@ inline DeviceModel upload_model(const Job& job) {
     visit(model.hyperpriors, model.scale_count);
     visit(model.likelihood.floors, model.likelihood.targets);
     visit(model.likelihood.shifts, model.likelihood.targets);
+    visit(model.likelihood.knots, model.likelihood.targets * model.likelihood.knot_count);
   };
   std::vector<char> packed;
   each_table([&](auto* table, Index count) {

@@ -19,10 +19,13 @@ struct ForwardBody : TileBody<Forward> {
                   {body.tile.rows, body.request.draws.center ? body.tile.columns : 0, 0, false,
                    false, false},
                   arena),
-          deviation(arena.take<float>(body.request.draws.center ? body.model.size : 0)) {}
+          deviation(arena.take<float>(body.request.draws.center ? body.model.size : 0)),
+          spare(
+              arena.take<float>(spare_columns(body.model.likelihood) * body.tile.column_stride())) {
+    }
 
     TileNetwork base, tangent;
-    float* deviation;
+    float *deviation, *spare;
   };
 
   SALTUS_FUNCTION void operator()(char* shared) const {
@@ -43,9 +46,44 @@ struct ForwardBody : TileBody<Forward> {
       if (center)
         network.forward_linearised(workspace.base, center, workspace.deviation, features, quads);
       for (int row = thread_index(); row < rows; row += block_threads) {
-        read_out(network.outputs(row), draw, first + row);
+        if (model.likelihood.general && request.readout != Readout::outputs) {
+          read_out_with_facts(network.outputs(row), workspace.spare + row, draw, first + row);
+        } else {
+          read_out(network.outputs(row), draw, first + row);
+        }
       }
       sync_block();
+    }
+  }
+
+  SALTUS_OUT_OF_LINE void read_out_with_facts(Columns<float> outputs, float* first_spare,
+                                              Index draw, Index row) const {
+    const Likelihood& likelihood = model.likelihood;
+    const Readout readout = request.readout;
+    const Index targets = likelihood.targets, columns = readout_columns(likelihood, readout);
+    const Columns<float> spare{first_spare, outputs.stride};
+    const float* extras = request.draws.weights + (draw + 1) * model.size - likelihood.extras;
+    float total = 0;
+    for (Index k = 0; k < targets; ++k) {
+      const Noise noise = Noise::of(likelihood, k, request.draws.noise[draw * targets + k]);
+      const Site<float> site{likelihood, k, noise, extras, outputs, spare};
+      const Facts<float> facts = facts_at(data, targets, {data.rows}, row, k);
+      if (reads_targets(readout)) {
+        Row<float> own{observed(data, targets, {data.rows}, row, k), facts};
+        own.weight = 1;
+        total += score_general(site, own).fit;
+      } else {
+        predict_general(site, facts.size);
+      }
+    }
+    float* values = request.values + (draw * data.rows + row) * columns;
+    for (Index c = 0; c < columns; ++c) {
+      if (readout == Readout::slopes) {
+        values[c] = c < likelihood.outputs ? outputs[c] : spare[c - likelihood.outputs];
+      } else {
+        values[c] =
+            reads_targets(readout) ? total : spare[(readout == Readout::aleatoric) * columns + c];
+      }
     }
   }
 

@@ -25,6 +25,7 @@ class RowKernel {
         tile_rows_(shape.rows),
         slots_(2 * model.likelihood.targets + 1),
         warp_sums_(own.take<double>(block_warps * slots_)),
+        spare_(own.take<float>(spare_columns(model.likelihood) * shape.column_stride())),
         own_gradient_(own.take<float>(block_group.size > 1 ? size_ : 0)),
         posted_sums_(common.take<double>(block_group.size > 1 ? 2 * block_group.size * slots_ : 0)),
         posted_gradients_(
@@ -37,8 +38,8 @@ class RowKernel {
     double* sums = pass.sums;
     const bool alone = block_group_.size == 1;
     sweep({network, likelihood_, data_, pass.batch, pass.weights, pass.targets,
-           alone || !gradient ? gradient : own_gradient_, warp_sums_, cancel_, size_, slots_,
-           tile_rows_, block_group_.size, block_group_.rank});
+           alone || !gradient ? gradient : own_gradient_, spare_, warp_sums_, cancel_, size_,
+           slots_, tile_rows_, block_group_.size, block_group_.rank});
     const Index size = size_, slots = slots_;
     const double* parts = warp_sums_;
     int part_count = block_warps;
@@ -73,7 +74,7 @@ class RowKernel {
     Batch batch;
     const float* weights;
     const TargetNoise* targets;
-    float* gradient;
+    float *gradient, *spare;
     double* warp_sums;
     const std::int32_t* cancel;
     Index size, slots;
@@ -110,15 +111,56 @@ class RowKernel {
       const Tile features =
           share.network.source.select(argument.data, argument.batch, first, quads);
       share.network.forward(share.weights, features, quads, argument.batch, first);
-      score(share, first, 4 * quads);
+      if (share.likelihood.general) {
+        score_with_facts(argument, first, 4 * quads);
+      } else {
+        score(share, first, 4 * quads);
+      }
       if (share.gradient) share.network.backward(share.weights, features, quads, share.gradient);
     }
+  }
+
+  static SALTUS_FORMULA void post(const Share& share, Index k, float fit, float scale_slope) {
+    double* sums = share.warp_sums + thread_index() / warp_size * share.slots;
+    fit = sum_over_lanes(fit);
+    scale_slope = sum_over_lanes(scale_slope);
+    if (thread_index() % warp_size == 0) {
+      sums[k] += fit;
+      sums[share.likelihood.targets + k] += scale_slope;
+    }
+  }
+
+  static SALTUS_OUT_OF_LINE void score_with_facts(const Share& share, Index first, int rows) {
+    const Likelihood& likelihood = share.likelihood;
+    const Index targets = likelihood.targets, start = share.size - likelihood.extras;
+    const Index stride = share.network.outputs(0).stride;
+    for (Index k = 0; k < targets; ++k) {
+      float fit = 0, scale_slope = 0;
+      for (int r = thread_index(); r < rows; r += block_threads) {
+        const Row<float> row{observed(share.data, targets, share.batch, first + r, k),
+                             facts_at(share.data, targets, share.batch, first + r, k)};
+        const Score<float> own = score_general<float>({likelihood,
+                                                       k,
+                                                       share.targets[k].noise,
+                                                       share.weights + start,
+                                                       share.network.outputs(r),
+                                                       {share.spare + r, stride}},
+                                                      row);
+        fit += row.weight * own.fit;
+        scale_slope += row.weight * own.scale_slope;
+      }
+      post(share, k, fit, scale_slope);
+    }
+    sync_block();
+    for (Index e = thread_index(); share.gradient && e < likelihood.extras; e += block_threads) {
+      share.gradient[start + e] += float(add_up(share.spare + e * stride, rows, 1));
+    }
+    sync_block();
   }
 
   // One thread for each row.
   static SALTUS_FORMULA void score(const Share& share, Index first, int rows) {
     const Index targets = share.likelihood.targets;
-    double* sums = share.warp_sums + thread_index() / warp_size * share.slots;
     for (Index k = 0; k < targets; ++k) {
       const TargetNoise target = share.targets[k];
       float fit = 0, scale_slope = 0;
@@ -133,12 +175,7 @@ class RowKernel {
         fit += weight * own.fit;
         scale_slope += weight * own.scale_slope;
       }
-      fit = sum_over_lanes(fit);
-      scale_slope = sum_over_lanes(scale_slope);
-      if (thread_index() % warp_size == 0) {
-        sums[k] += fit;
-        sums[targets + k] += scale_slope;
-      }
+      post(share, k, fit, scale_slope);
     }
     sync_block();
   }
@@ -152,7 +189,7 @@ class RowKernel {
   int tile_rows_, turn_ = 0;
   Index slots_;
   double* warp_sums_;
-  float* own_gradient_;
+  float *spare_, *own_gradient_;
   double* posted_sums_;
   float* posted_gradients_;
 };

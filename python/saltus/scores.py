@@ -25,14 +25,24 @@ class Calibration(NamedTuple):
         return float(np.average(np.abs(self.claimed - self.observed), weights=self.rows))
 
 
+def _of_intervals(
+    predictive: NumericPredictive, lower: np.ndarray, upper: np.ndarray
+) -> Calibration:
+    """A value with a mass of its own, or a censored one, counts by the share of that mass inside."""
+    above = predictive.cdf(upper).ravel()
+    below = predictive.cdf(np.nextafter(lower, -np.inf)).ravel()
+    low, high = (1 - _LEVELS[:, None]) / 2, (1 + _LEVELS[:, None]) / 2
+    shares = (above.clip(low, high) - below.clip(low, high)) / np.maximum(above - below, 1e-9)
+    inside = np.where(above - below > 1e-9, shares, (low <= above) & (above <= high))
+    return Calibration(_LEVELS, inside.mean(axis=1), np.full(len(_LEVELS), len(predictive)))
+
+
 def calibration(predictive: ClassPredictive | NumericPredictive, y: ArrayLike) -> Calibration:
     """For labels, in 15 equal bins of confidence. For numbers, of central intervals."""
     check_order(predictive._index, y=y)
     if isinstance(predictive, NumericPredictive):
-        lower, upper = predictive.quantile(np.array([1 - _LEVELS, 1 + _LEVELS]) / 2)
-        values = np.reshape(y, lower.shape[1:])
-        inside = ((lower <= values) & (values <= upper)).reshape(len(_LEVELS), -1)
-        return Calibration(_LEVELS, inside.mean(axis=1), np.full(len(_LEVELS), len(predictive)))
+        values = predictive._values(y)
+        return _of_intervals(predictive, values, values)
     confidence, label = predictive.proba.max(axis=-1).ravel(), predictive.label
     right = (label == np.reshape(y, label.shape)).ravel()
     bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
@@ -83,8 +93,14 @@ def assess(
     target: str,
     source: str,
     held_out: bool,
+    y_upper: np.ndarray | None = None,
 ) -> Assessment:
     """For one target."""
+    if y_upper is not None and isinstance(predictive, NumericPredictive):
+        curve = _of_intervals(predictive, np.ravel(y), y_upper)
+        log_prob = float(predictive.log_prob(y, y_upper=y_upper).mean())
+        scores = {"log-likelihood": log_prob, "calibration error": curve.error}
+        return Assessment(target, source, held_out, len(y_upper), scores, curve, None, None)
     curve, y = calibration(predictive, y), np.ravel(y)
     scores = {"log-likelihood": float(predictive.log_prob(y).mean())}
     about = target, source, held_out, len(y)
@@ -98,6 +114,7 @@ def assess(
     mean, (lower, upper) = predictive.mean, predictive.interval(0.9)
     residuals = y - mean
     scores["RMSE"] = float(np.sqrt(np.mean(residuals**2)))
+    scores["predicted mean"], scores["observed mean"] = float(mean.mean()), float(y.mean())
     scores["coverage of the 90% interval"] = float(np.mean((lower <= y) & (y <= upper)))
     groups = np.array_split(np.argsort(mean), np.clip(len(y) // _ROWS_IN_GROUP, 1, _MAX_GROUPS))
     bands = [

@@ -263,3 +263,41 @@ def test_ctrl_c_saves_the_draws_so_far_beside_an_earlier_model(interrupted):
         saltus(f"{FIT} price --effort 0.5", succeeds=False)
     assert Path("model.saltus").read_text() == "earlier"
     assert sl.load("model.partial.saltus").score(TABLE, TABLE.price) > 0.9
+
+
+@pytest.mark.parametrize(
+    ("options", "likelihood"),
+    [
+        ("n --exposure years", sl.likelihoods.NegativeBinomial()),
+        ("n --trials years", sl.likelihoods.Binomial()),
+        (
+            "n --likelihood Hurdle-Poisson --drop years",
+            sl.likelihoods.Hurdle(sl.likelihoods.Poisson()),
+        ),
+        ("years --upper until --likelihood weibull", sl.likelihoods.Weibull()),
+        (
+            "grade --order low --order mid --order high",
+            sl.likelihoods.Ordinal(("low", "mid", "high")),
+        ),
+    ],
+)
+def test_a_likelihood_and_its_columns_from_file_to_report(options, likelihood):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.random(300), "years": random.integers(1, 30, 300)})
+    table["n"] = random.binomial(table.years, table.x)
+    if "until" in options:
+        table["until"] = table.years.mask(table.years > 20, np.inf)
+    if "grade" in options:
+        table["grade"] = np.array(["low", "mid", "high"])[(3 * table.x).astype(int)]
+    table.to_csv("data.csv", index=False)
+    assert "Verdict:" in saltus(f"{FIT} {options} --holdout 0.2").stdout
+    assert sl.load("model.saltus").likelihood_ == likelihood
+    predicted = predictions("predict model.saltus data.csv")
+    if "years" in options.split()[:3][2:]:
+        assert np.corrcoef(predicted["mean"], table.n)[0, 1] > 0.9
+        table.drop(columns="years").to_csv("other.csv", index=False)
+        assert (
+            "no column 'years'" in saltus("predict model.saltus other.csv", succeeds=False).stderr
+        )
+    saltus("report model.saltus --data data.csv")
+    assert "checked on 300 held-out rows" in Path("model.html").read_text()

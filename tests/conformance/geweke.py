@@ -9,8 +9,11 @@ import numpy as np
 
 import saltus as sl
 from saltus.backends.contract import Dynamics, Move
+from saltus.data.observations import Observations
+from saltus.lowering.prior import draw_prior
 from tests import reference
 from tests.cases import targets_for
+from tests.conformance import general
 from tests.conformance.harness import Rig
 
 ROWS, TRANSITIONS = 5, 3
@@ -41,13 +44,7 @@ def worst_z(backend, prior, likelihood, sampler, replicates=150, rounds=12, colu
     columns = 2 if isinstance(likelihood, sl.likelihoods.Categorical) else columns
     some_y, _ = targets_for(likelihood, ROWS, columns, random)
     model = sl.Model(sl.MLP((2,)), prior, likelihood, standardize=False)
-    dynamics, step_size, decoherence_length = SAMPLERS[sampler]
-    dynamics = dynamics._replace(rescale_rate=0.15)
-    rig = (
-        Rig(backend, model, X, some_y)
-        .stretch_metric(2, curvature=1.0)
-        .tune(step_size, 4, decoherence_length)
-    )
+    rig = Rig(backend, model, X, some_y)
     if floor is not None:
         rig.program.likelihood.floors[:] = floor
         rig.engine = backend.engine(rig.program)
@@ -58,18 +55,57 @@ def worst_z(backend, prior, likelihood, sampler, replicates=150, rounds=12, colu
     )
     rig.data = rig.data._replace(target_counts=target_counts)
 
-    def outputs_of(weights):
-        groups = {name: block.of(weights) for name, block in rig.bound.layout.weights.items()}
-        return reference.layer_sums(model.network, groups, X)[-1]
-
-    def observe(outputs, scales):
+    def observe(outputs, _, scales):
         noise = rig.program.noise_scales(scales)[..., None, :]
         return reference.simulate(likelihood, outputs, noise, random).astype(np.float64)
 
-    exact = sl.sample_prior(model, X, some_y, draws=20_000, backend="numba")._fit
-    weights, scales = exact.weights[0].astype(np.float64), exact.scales[0]
+    def put(y):
+        rig.data.targets[0, :targets, :ROWS], target_counts[:, 1] = y.T, y.T.ravel()
+        return rig.data._replace()  # An engine may keep a copy of a record that it knows.
+
+    return _worst_z(rig, X, observe, put, sampler, replicates, rounds, random)
+
+
+def worst_general_z(backend, name, sampler, replicates=150, rounds=12):
+    """Where a case is censored, a large value is only known to be so."""
+    random, (likelihood, beside) = np.random.default_rng(0), general.CASES[name]
+    X = random.standard_normal((ROWS, 2))
+    some_y, columns = general.some_rows(name, ROWS, random)
+    model = sl.Model(sl.MLP((2,)), sl.priors.Normal(0.5), likelihood, standardize=False)
+    rig = Rig(backend, model, X, some_y, **columns)
+    coding, limit = rig.bound.targets, 0.7 if name == "beta" else 2
+    lowest = (
+        1e-30 if likelihood.support.ends[0] == 0 and not likelihood.support.discrete else -np.inf
+    )
+
+    def observe(outputs, weights, scales):
+        noise = rig.program.noise_scales(scales)[..., None, :]
+        extras = weights[..., None, weights.shape[-1] - coding.extras :].astype(np.float64)
+        y = general.simulate(likelihood, outputs, noise, extras, coding.floors, columns, random)
+        return np.where((y == 0) & likelihood.hurdle, 0, np.maximum(y, lowest))
+
+    def put(y):
+        y, given = np.where(np.isnan(some_y), np.nan, y.reshape(some_y.shape)), dict(columns)
+        if "y_upper" in beside:
+            y, given["y_upper"] = np.minimum(y, limit), np.where(y >= limit, np.inf, y)
+        return rig.bound.with_targets(rig.data, Observations(y, **given).checked(X.shape))
+
+    return _worst_z(rig, X, observe, put, sampler, replicates, rounds, random)
+
+
+def _worst_z(rig, X, observe, put, sampler, replicates, rounds, random):
+    dynamics, step_size, decoherence_length = SAMPLERS[sampler]
+    dynamics = dynamics._replace(rescale_rate=0.15)
+    rig.stretch_metric(2, curvature=1.0).tune(step_size, 4, decoherence_length)
+
+    def outputs_of(weights):
+        groups = {name: block.of(weights) for name, block in rig.bound.layout.weights.items()}
+        return reference.layer_sums(rig.bound.specification.network, groups, X)[-1]
+
+    weights, scales = draw_prior(rig.program, 20_000, np.random.default_rng(0))
+    weights = weights.astype(np.float64)
     outputs = outputs_of(weights)
-    direct = _statistics(weights, scales, outputs, observe(outputs, scales))[replicates:]
+    direct = _statistics(weights, scales, outputs, observe(outputs, weights, scales))[replicates:]
 
     history = []
     for replicate in range(replicates):
@@ -77,9 +113,8 @@ def worst_z(backend, prior, likelihood, sampler, replicates=150, rounds=12, colu
         rig.chains.velocity[0] = random.standard_normal(rig.program.size)
         current = outputs[replicate]
         for _ in range(rounds):
-            y = observe(current, rig.chains.scales[0])
-            rig.data.targets[0, :targets, :ROWS], target_counts[:, 1] = y.T, y.T.ravel()
-            rig.data = rig.data._replace()  # An engine may keep a copy of a record that it knows.
+            y = observe(current, rig.chains.weights[0], rig.chains.scales[0])
+            rig.data = put(y)
             rig.advance(dynamics, thin=TRANSITIONS)
             current = outputs_of(rig.chains.weights[0])
             history.append((rig.chains.weights[0].copy(), rig.chains.scales[0].copy(), current, y))

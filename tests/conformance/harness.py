@@ -10,8 +10,10 @@ from saltus.lowering.binding import bind
 class Rig:
     """Some chains on a problem."""
 
-    def __init__(self, backend, model, X, y, chains=1, seed=0, sample_weight=None, by_rows=False):
-        self.bound = bind(model, X, Observations(y, sample_weight), by_rows)
+    def __init__(
+        self, backend, model, X, y, chains=1, seed=0, sample_weight=None, by_rows=False, **columns
+    ):
+        self.bound = bind(model, X, Observations(y, sample_weight, **columns), by_rows)
         self.program, self.data = self.bound.program, self.bound.data
         self.engine = backend.engine(self.program)
         weights = np.random.default_rng(seed).standard_normal((chains, self.program.size)) / 2

@@ -10,6 +10,7 @@ from saltus import likelihoods, priors
 from saltus.model.network import ACTIVATIONS
 from tests import reference
 from tests.cases import LIKELIHOODS, PRIORS, targets_for
+from tests.conformance.general import CASES
 
 WIDTHS = st.integers(1, 20) | st.sampled_from([31, 32, 33, 64, 65, 100])
 
@@ -75,7 +76,8 @@ def test_every_prior_with_every_likelihood(backend, prior, likelihood):
 def test_the_tables_of_cases_cover_the_public_classes():
     hyperpriors = {"GammaPrecision", "HalfCauchy"}
     assert {type(p).__name__ for p in PRIORS.values()} == set(priors.__all__) - hyperpriors
-    assert {type(p).__name__ for p in LIKELIHOODS.values()} == set(likelihoods.__all__) - {"Custom"}
+    cases = *LIKELIHOODS.values(), *(likelihood for likelihood, _ in CASES.values())
+    assert {type(p).__name__ for p in cases} == set(likelihoods.__all__) - {"Custom"}
 
 
 @pytest.mark.parametrize("likelihood", [likelihoods.Gaussian(), likelihoods.NegativeBinomial()])

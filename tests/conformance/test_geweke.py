@@ -5,7 +5,7 @@ import functools
 import pytest
 
 from tests.cases import LIKELIHOODS, PRIORS
-from tests.conformance import geweke
+from tests.conformance import general, geweke
 from tests.conformance.geweke import LIMIT, SAMPLERS
 
 # HMC runs everywhere. The others share all but their own file, and wait for the slow run.
@@ -32,6 +32,13 @@ def test_priors(worst_z, prior, sampler):
 @pytest.mark.parametrize("likelihood", LIKELIHOODS)
 def test_likelihoods(worst_z, likelihood, sampler):
     assert worst_z(PRIORS["normal-fixed"], LIKELIHOODS[likelihood], sampler) < LIMIT
+
+
+@pytest.mark.parametrize("sampler", SAMPLER)
+@pytest.mark.parametrize("name", general.CASES)
+def test_general_likelihoods(worst_z, name, sampler):
+    options = worst_z.keywords | {"rounds": worst_z.keywords["rounds"] // 3 + 1}
+    assert geweke.worst_general_z(*worst_z.args, name, sampler, **options) < LIMIT
 
 
 @pytest.mark.parametrize("sampler", SAMPLERS)

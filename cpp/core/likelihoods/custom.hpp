@@ -1,4 +1,4 @@
-// A user's likelihood for one target, on the CPU. Python makes its predictions, from the outputs.
+// A user's likelihood, on the CPU. Python makes its predictions, from the outputs.
 #pragma once
 
 #include "core/likelihoods/formula.hpp"
@@ -12,15 +12,18 @@ struct Custom : Formula {
   }
   template <class T>
   static SALTUS_FORMULA Score<T> score(Columns<T> outputs, Index, Observed<T> row, Noise noise) {
+    return {score_columns(outputs, &row.y, row.weight, noise), T{}};
+  }
+  // Several targets lie as far apart as the outputs do.
+  template <class T>
+  static SALTUS_FORMULA T score_columns(Columns<T> outputs, const T* y, T weight, Noise noise) {
     constexpr Index rows = sizeof(T) / sizeof(float);
-    float y[rows], fits[rows];
-    memcpy(y, &row.y, sizeof y);
-    noise.custom->function(noise.custom->context, y, reinterpret_cast<float*>(outputs.first),
-                           outputs.stride * rows, fits, rows);
-    for (Index c = 0; c < noise.outputs; ++c) outputs[c] *= row.weight;
-    Score<T> result{};
-    memcpy(&result.fit, fits, sizeof fits);
-    return result;
+    T fits;
+    noise.custom->function(noise.custom->context, reinterpret_cast<const float*>(y),
+                           reinterpret_cast<float*>(outputs.first), outputs.stride * rows,
+                           reinterpret_cast<float*>(&fits), rows);
+    for (Index c = 0; c < noise.outputs; ++c) outputs[c] *= weight;
+    return fits;
   }
   template <class T, class Report>
   static SALTUS_FORMULA void predict(Columns<T> outputs, Index k, Noise, Report report) {

@@ -31,9 +31,17 @@ class Model(Specification):
         *,
         sample_weight: ArrayLike | None = None,
         y_error: ArrayLike | None = None,
+        y_upper: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
         backend: str = "auto",
         threads: int | None = None,
     ) -> Target:
         """The joint log density on these data, for use by other samplers and optimisers."""
         chosen = backends.choose_local(backend, threads)
-        return Target(chosen.bind(self, X, Observations(y, sample_weight, y_error), False), chosen)
+        return Target(
+            chosen.bind(
+                self, X, Observations(y, sample_weight, y_error, y_upper, exposure, trials), False
+            ),
+            chosen,
+        )

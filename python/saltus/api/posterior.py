@@ -15,7 +15,7 @@ from saltus.api.functions import Functions
 from saltus.api.model import Model
 from saltus.backends.backend import Backend
 from saltus.data.arrays import column_names, evenly_spaced
-from saltus.data.observations import Observations, index_of
+from saltus.data.observations import Observations, check_order, index_of
 from saltus.data.rows import Data
 from saltus.fitting.memory import require_memory
 from saltus.fitting.progress import supervise
@@ -26,6 +26,7 @@ from saltus.lowering.binding import BoundModel
 from saltus.mcmc.run import Run, Sink, fit_of
 from saltus.mcmc.state import State
 from saltus.posterior import diagnosis, loo
+from saltus.posterior.copula import with_correlation
 from saltus.posterior.explanation import first_layer_reach
 from saltus.posterior.fit import Fit
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive
@@ -90,7 +91,7 @@ class Posterior:
 
     @property
     def classes(self) -> np.ndarray | None:
-        """The sorted labels, if the targets are labels."""
+        """The labels, if the targets are labels. They are sorted, or in ``Ordinal``'s order."""
         return self._fit.lowered.targets.classes
 
     @property
@@ -125,6 +126,13 @@ class Posterior:
         return self._fit.named_scales()
 
     @property
+    def likelihood_parameters(self) -> dict[str, np.ndarray]:
+        """``Ordinal``'s ``"cut_points"``, or ``MultivariateGaussian``'s ``"covariance"``."""
+        coding, flat = self._fit.lowered.targets, self._fit.weights
+        extras = flat[..., flat.shape[-1] - coding.extras :].astype(np.float64)
+        return coding.likelihood.named_extras(extras, coding.scaling.sd, coding.floors)
+
+    @property
     def theta(self) -> np.ndarray:
         """The draws as ``Model.bind`` takes them, [chain, draw, size]."""
         fit = self._fit
@@ -142,12 +150,23 @@ class Posterior:
             warnings.warn(f"{message} Its columns are taken in the training order.", stacklevel=3)
         return rows
 
-    def _predictive(self, rows: Data, chosen: np.ndarray | None = None, index: Any = None) -> Any:
+    def _predictive(
+        self, rows: Data, chosen: np.ndarray | None = None, index: Any = None, **sizes: Any
+    ) -> Any:
         kind = NumericPredictive if self.classes is None else ClassPredictive
-        return kind(self._fit.predictor(rows, chosen), index)
+        return kind(self._fit.predictor(rows, chosen), index, **sizes)
 
-    def predict(self, X: ArrayLike, draws: int | None = None) -> Any:
+    def predict(
+        self,
+        X: ArrayLike,
+        draws: int | None = None,
+        *,
+        exposure: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> Any:
         """The predictive distribution at ``X``, from all draws or this many evenly spaced ones.
+
+        Without ``exposure`` or ``trials``, it is for one unit or one trial.
 
         Returns:
             A ``ClassPredictive`` for labels, and a ``NumericPredictive`` otherwise.
@@ -156,7 +175,9 @@ class Posterior:
         chosen = None
         if draws is not None:
             chosen = evenly_spaced(total, arguments.whole("draws", draws, 1, total))
-        return self._predictive(self._users_rows(X), chosen, index_of(X))
+        return self._predictive(
+            self._users_rows(X), chosen, index_of(X), exposure=exposure, trials=trials
+        )
 
     def predict_draws(self, X: ArrayLike) -> np.ndarray:
         """Each draw's mean, [chain, draw, row], or probabilities, [chain, draw, row, class]."""
@@ -214,12 +235,20 @@ class Posterior:
             reach = np.sqrt(np.bincount(encoder.owners, reach**2, len(encoder.names)))
         return reach / reach.sum() if reach.any() else reach
 
-    def diagnose(self, X: ArrayLike | None = None) -> diagnosis.Diagnosis:
-        """Whether the predictions can be trusted, judged at the training rows or at ``X``."""
+    def diagnose(
+        self, X: ArrayLike | None = None, y: ArrayLike | None = None, **columns: Any
+    ) -> diagnosis.Diagnosis:
+        """Whether the predictions can be trusted.
+
+        The sampler is judged at the training rows, or at ``X``. The fit to the data is judged by
+        leaving training rows out or, with ``y`` and any ``columns`` beside it, on those new rows.
+        """
         fit = self._fit
-        if X is None and self._verdict is not None:
-            return self._verdict
-        return diagnosis.diagnose(fit, fit.data if X is None else self._users_rows(X))
+        if X is None:
+            return self._verdict if self._verdict is not None else diagnosis.diagnose(fit, fit.data)
+        rows, given = self._users_rows(X), Observations(y, **columns)
+        check_order(index_of(X), **given._asdict())
+        return diagnosis.diagnose(fit, rows, None if y is None else given)
 
     def _to_tree(self) -> dict[str, Any]:
         verdict = self.diagnose() if isinstance(self._fit.lowered, BoundModel) else self._verdict
@@ -236,13 +265,15 @@ class Posterior:
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         y_error: ArrayLike | None = None,
+        **columns: Any,
     ) -> "Posterior":
         """A loaded posterior with its training rows again, which ``loo`` and ``extend`` need.
 
         An estimator's takes what ``fit`` was given, with any ``counts`` as ``sample_weight``.
+        ``columns`` are ``y_upper``, ``exposure`` and ``trials``.
         """
         fit, by_rows = self._fit, self._state is not None and self._state.sampler.by_rows
-        given = Observations(y, sample_weight, y_error)
+        given = Observations(y, sample_weight, y_error, **columns)
         X, given = fit.lowered.as_selected(X, given, self._encoder)
         bound = fit.backend.bind(fit.lowered, X, given, by_rows)
         fit.summary().check(bound.summary(), "This posterior")
@@ -278,7 +309,7 @@ def run_chains(
 
     def so_far() -> Posterior:
         assert run.settled is not None
-        fit, verdict = fit_of(run.settled, sink, bound, backend), None
+        fit, verdict = with_correlation(fit_of(run.settled, sink, bound, backend)), None
         if bound.elsewhere is not None:
             # No sample of the rows may stay, to be taken for all of them.
             fit = replace(fit, stored_summary=bound.elsewhere)

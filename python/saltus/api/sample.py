@@ -35,6 +35,9 @@ def sample(
     thin: int = 1,
     sample_weight: ArrayLike | None = None,
     y_error: ArrayLike | None = None,
+    y_upper: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
     init: Any = None,
     superchains: int | None = None,
     seed: int | None = 0,
@@ -48,7 +51,7 @@ def sample(
 
     Args:
         X: Inputs, [rows, inputs]. One axis means one input. It may be sparse, or a memory map.
-        y: Targets, [rows] or [rows, targets].
+        y: Targets, [rows] or [rows, targets]. A row may lack some of several, as NaN.
         sampler: ``MAMS()``, the default, ``HMC()``, ``NUTS()``, ``MCLMC()`` or, on minibatches,
             ``SGHMC()`` and ``SGLD()``.
         chains: How many independent chains to run.
@@ -57,6 +60,9 @@ def sample(
         thin: Every ``thin``-th of those is kept, which makes ``draws // thin`` a chain.
         sample_weight: How many times each row counts.
         y_error: The sd of each target's known measurement error. It adds to the model's noise.
+        y_upper: For censoring: the target lies between ``y`` and this. Either may be infinite.
+        exposure: Each row's time at risk, which its count or amount is in proportion to.
+        trials: For ``Binomial``: how many each row's successes ``y`` are out of.
         init: Where to start: an earlier posterior; weights by group, in the data's units; or
             ``theta`` as ``Model.bind`` takes it. Each may be one point, or one for each chain.
         superchains: For many short chains: splits them into this many groups, each with one start,
@@ -74,7 +80,12 @@ def sample(
     length = RunLength(chains, warmup, draws, thin, superchains).checked()
     seed, progress = arguments.random_seed(seed), arguments.flag("progress", progress)
     chosen = backends.choose(backend, threads, client, X)
-    bound = chosen.bind(model, X, Observations(y, sample_weight, y_error), sampler.by_rows)
+    bound = chosen.bind(
+        model,
+        X,
+        Observations(y, sample_weight, y_error, y_upper, exposure, trials),
+        sampler.by_rows,
+    )
     if not bound.data.total_weight:
         warnings.warn("Every sample_weight is zero, so this samples the prior.", stacklevel=2)
     return Job(bound, chosen, progress).fit(Plan(sampler, length), init, seed, directory)
@@ -87,6 +98,9 @@ def resume(
     *,
     sample_weight: ArrayLike | None = None,
     y_error: ArrayLike | None = None,
+    y_upper: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
     backend: str | None = None,
     threads: int | None = None,
     client: Any = None,
@@ -104,7 +118,9 @@ def resume(
     with Directory.open(directory) as opened:
         backend = backend or ("auto" if opened.backend == "cpu" else opened.backend)
         encoder = encoder_from_records(opened.encoder)
-        X, given = opened.lowered.as_selected(X, Observations(y, sample_weight, y_error), encoder)
+        X, given = opened.lowered.as_selected(
+            X, Observations(y, sample_weight, y_error, y_upper, exposure, trials), encoder
+        )
         chosen = backends.choose(backend, threads, client, X)
         bound = chosen.bind(opened.lowered, X, given, opened.state.sampler.by_rows)
         return Job(bound, chosen, progress, encoder).resume(opened)
@@ -119,6 +135,9 @@ def approximate(
     draws: int | None = None,
     sample_weight: ArrayLike | None = None,
     y_error: ArrayLike | None = None,
+    y_upper: ArrayLike | None = None,
+    exposure: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
     init: Any = None,
     seed: int | None = 0,
     backend: str = "auto",
@@ -140,7 +159,9 @@ def approximate(
     draws = None if draws is None else arguments.whole("draws", draws, 1)
     seed, progress = arguments.random_seed(seed), arguments.flag("progress", progress)
     chosen = backends.choose_local(backend, threads)
-    bound = chosen.bind(model, X, Observations(y, sample_weight, y_error), by_rows=True)
+    bound = chosen.bind(
+        model, X, Observations(y, sample_weight, y_error, y_upper, exposure, trials), by_rows=True
+    )
     plan = Plan(method, RunLength(1, 0, draws or 0))
     return Job(bound, chosen, progress).fit(plan, init, seed)
 
@@ -151,6 +172,7 @@ def sample_prior(
     y: ArrayLike,
     *,
     draws: int = 1000,
+    trials: ArrayLike | None = None,
     seed: int | None = 0,
     backend: str = "auto",
     threads: int | None = None,
@@ -163,7 +185,7 @@ def sample_prior(
     draws = arguments.whole("draws", draws, 1)
     random = np.random.default_rng(arguments.random_seed(seed))
     chosen = backends.choose_local(backend, threads)
-    bound = chosen.bind(model, X, Observations(y), by_rows=False)
+    bound = chosen.bind(model, X, Observations(y, trials=trials), by_rows=False)
     require_memory(bound.program, bound.data, chosen, 1, draws)
     weights, scales = draw_prior(bound.program, draws, random)
     about = "Direct sampling of the prior", True, time.perf_counter() - start

@@ -2,12 +2,13 @@
 
 That matrix is the sum over rows of J' F J, where J is the outputs' Jacobian in the weights and F
 the likelihood's Fisher information in the outputs. For a dense layer, a row of J is the outer
-product of the layer's inputs and its deltas, and ``pullback`` gives both.
+product of the layer's inputs and its deltas, and ``pullback`` gives both. On the kernels' general path,
+the outer product of a row's own slopes stands in for F, and the extras are one more layer of biases.
 """
 
 import functools
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from saltus.backends.contract import Draws, Engine, Pullback, Readout
 from saltus.data.arrays import panel_runs
 from saltus.data.rows import Data, unpanel
 from saltus.lowering.binding import BoundModel
-from saltus.lowering.dense import dense_layers
+from saltus.lowering.dense import DenseLayer, dense_layers
 
 MAX_FULL_WEIGHTS = 8192
 _AUTO_FULL_WEIGHTS = 2048
@@ -40,7 +41,26 @@ class Gaussian(Protocol):
 
 
 def _directions(bound: BoundModel) -> int:
-    return min(bound.program.outputs, _MAX_DIRECTIONS)
+    return 1 if bound.program.likelihood.general else min(bound.program.outputs, _MAX_DIRECTIONS)
+
+
+def _layers(bound: BoundModel) -> list[DenseLayer]:
+    count, layers = bound.program.likelihood.extras, dense_layers(bound.program)
+    return layers + [DenseLayer(bound.program.size - count, 0, count, 1, slice(0))] * (count > 0)
+
+
+def _roots(bound: BoundModel, engine: Engine, part: Data, draw: Draws, mixing: Any) -> np.ndarray:
+    """Of each row's information, [direction, row, output and extra]."""
+    readout = Readout.SLOPES if bound.program.likelihood.general else Readout.OUTPUTS
+    values = np.empty((1, part.rows, readout.columns(bound.program)), dtype=np.float32)
+    engine.forward(part, draw, readout, values)
+    if readout == Readout.SLOPES:
+        return values
+    variance = draw.noise[0] ** 2 + (
+        0.0 if part.errors is None else unpanel(part.errors, part.rows)
+    )
+    outputs = values[0].astype(np.float64)
+    return bound.likelihood.information_root(outputs, variance, bound.targets.shifts, mixing)
 
 
 class _Piece(NamedTuple):
@@ -60,17 +80,12 @@ def _pieces(
     weights = draw.weights.repeat(count, axis=0)
     for rows in panel_runs(data.rows, min(_PIECE_VALUES // (count * width), _PIECE_ROWS)):
         part = data.part(rows)
-        values = np.empty((1, part.rows, outputs), dtype=np.float32)
-        engine.forward(part, draw, Readout.OUTPUTS, values)
-        known = 0.0 if part.errors is None else unpanel(part.errors, part.rows)
         mixing = np.eye(outputs)[:, None]
         if count < outputs:
             mixing = random.choice([-1.0, 1.0], (count, part.rows, outputs)) / np.sqrt(count)
-        values = values[0].astype(np.float64)
-        variance = draw.noise[0] ** 2 + known
-        roots = bound.likelihood.information_root(values, variance, bound.targets.shifts, mixing)
+        roots = _roots(bound, engine, part, draw, mixing)
         hidden = np.empty((2, count, part.rows, program.hidden_units), dtype=np.float32)
-        cotangents = np.ascontiguousarray(roots, dtype=np.float32)
+        cotangents = np.ascontiguousarray(roots[..., :outputs], dtype=np.float32)
         if program.hidden_units:
             engine.pullback(part, Pullback(weights, cotangents, None, *hidden))
         raw = part.inputs() if first else np.empty((part.rows, 0), dtype=np.float32)
@@ -78,7 +93,10 @@ def _pieces(
         ones = [np.ones((part.rows, int(layer.bias)), dtype=np.float32) for layer in layers]
         deltas = [*(hidden[1][..., layer.units] for layer in layers[:-1]), cotangents]
         row_weights = part.targets_and_weights()[1].astype(np.float64)
-        yield _Piece([np.c_[pair] for pair in zip(inputs, ones, strict=True)], deltas, row_weights)
+        inputs = [np.c_[pair] for pair in zip(inputs, ones, strict=True)]
+        if program.likelihood.extras:
+            inputs, deltas = [*inputs, np.ones((part.rows, 1))], [*deltas, roots[..., outputs:]]
+        yield _Piece(inputs, deltas, row_weights)
 
 
 def gauss_newton(bound: BoundModel, engine: Engine, data: Data, draw: Draws) -> np.ndarray:
@@ -154,7 +172,7 @@ class Kronecker:
     def __init__(
         self, bound: BoundModel, engine: Engine, data: Data, draw: Draws, prior_scales: np.ndarray
     ) -> None:
-        program, layers = bound.program, dense_layers(bound.program)
+        program, layers = bound.program, _layers(bound)
         bias = layers[0].bias
         narrow = program.inputs + bias <= _MAX_FACTOR
         width = program.hidden_units + program.outputs + narrow * program.inputs

@@ -102,7 +102,7 @@ class Optimization:
         # The first is taken by the start.
         self.random = np.random.default_rng([self.seed, 1])
         # From standardised units to those of `y`.
-        self.log_jacobian = -bound.data.total_weight * float(np.log(bound.targets.scaling.sd).sum())
+        self.log_jacobian = bound.data.total_weight * bound.log_jacobian
 
     def __call__(self) -> Fit:
         with single_threaded_blas():
@@ -258,7 +258,7 @@ class Optimization:
         noise = np.tile(program.noise_scales(scales), (len(draws), 1))
         predictor = Predictor(self.bound, self.backend, Draws(draws, noise), data)
         y, row_weights = data.targets_and_weights()
-        if self.bound.likelihood.additive_noise:
+        if self.bound.likelihood.additive_noise and data.facts is None:
             # New rows' residuals are larger, by about the factor of generalised cross-validation.
             rows = min(curvature.rows_for_full(self.bound, _QUICK_CURVATURE), _ROWS_FOR_SCALES)
             mode = self.chains.weights[0]

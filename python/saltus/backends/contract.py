@@ -196,10 +196,13 @@ class Readout(IntEnum):
     MEAN = 1  # of each target, or the probability of each class
     ALEATORIC = 2  # the variance of each target, or terms that add up to the entropy
     LOG_LIKELIHOOD = 3
+    SLOPES = 4  # of a general log likelihood, in the outputs and then in the extras
 
     def columns(self, program: Program) -> int:
         if self == Readout.LOG_LIKELIHOOD:
             return 1
+        if self == Readout.SLOPES:
+            return program.outputs + program.likelihood.extras
         return program.outputs if self == Readout.OUTPUTS else program.likelihood.columns
 
 

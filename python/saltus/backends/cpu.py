@@ -25,7 +25,7 @@ def engine(program: Program, wanted: str | None, threads: int, cancel: np.ndarra
     if (custom := program.likelihood.custom) is not None:
         from saltus.backends.user_code import likelihood_callback
 
-        formula = program.likelihood._replace(custom=likelihood_callback(custom))
+        formula = program.likelihood._replace(custom=likelihood_callback(custom, program.targets))
         program = program._replace(likelihood=formula)
     # A pickle may have come from another processor.
     usable = instruction_sets()

@@ -28,15 +28,15 @@ def _jitted(function: Any, **options: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=32)
-def _compile_likelihood(log_prob: Callable[..., Any], width: int) -> tuple[Any, Any]:
+def _compile_likelihood(log_prob: Callable[..., Any], width: int, targets: int) -> tuple[Any, Any]:
     function = _jitted(log_prob, fastmath={"contract", "arcp"}, forceinline=True)
 
-    gather = _gatherer(width)
+    gather, gather_y = _gatherer(width), _gatherer(targets) if targets > 1 else _first
 
     @numba.njit(error_model="numpy")
     def rows(y: Any, outputs: Any, stride: int, fits: Any, count: int) -> None:
         for row in range(count):
-            result = function(np.float64(y[row]), *gather(outputs, row, stride))
+            result = function(gather_y(y, row, stride), *gather(outputs, row, stride))
             fits[row] = result[0]
             for k in range(width):
                 outputs[k * stride + row] = result[1:][k]
@@ -53,17 +53,28 @@ def _compile_likelihood(log_prob: Callable[..., Any], width: int) -> tuple[Any, 
                 row = 0
                 while row + 1 < count and fits[row] != np.inf:
                     row += 1
-                context[0], context[1] = 1, y[row]
+                context[0] = 1
+                for k in range(targets):
+                    context[1 + k] = y[k * stride + row]
                 for k in range(width):
-                    context[2 + k] = outputs[k * stride + row]
+                    context[1 + targets + k] = outputs[k * stride + row]
         for row in range(count):
             fits[row] = np.nan
 
     return function, callback
 
 
+@numba.njit(forceinline=True)
+def _first(values: Any, row: int, stride: int) -> Any:
+    return np.float64(values[row])
+
+
+def _as_argument(y: np.ndarray) -> Any:
+    return tuple(y.tolist()) if len(y) > 1 else float(y[0])
+
+
 def _gatherer(width: int) -> Any:
-    """A row's outputs, as a tuple of this length."""
+    """A row's outputs or targets, as a tuple of this length."""
     if width == 0:
         return numba.njit(forceinline=True)(lambda outputs, row, stride: ())
     rest = _gatherer(width - 1)
@@ -75,13 +86,13 @@ def _gatherer(width: int) -> Any:
     )
 
 
-def likelihood_callback(custom: Custom) -> Callback:
-    function, callback = _compile_likelihood(custom.log_prob, custom.outputs)
-    context = np.zeros(2 + custom.outputs)
+def likelihood_callback(custom: Custom, targets: int) -> Callback:
+    function, callback = _compile_likelihood(custom.log_prob, custom.outputs, targets)
+    context = np.zeros(1 + targets + custom.outputs)
 
     def check() -> None:
         if context[0]:
-            function(*context[1:])
+            function(_as_argument(context[1 : 1 + targets]), *context[1 + targets :])
             raise RuntimeError(f"log_prob raised an exception at {context[1:]}, but not again.")
 
     return Callback(callback.ctypes, context, check)
@@ -91,8 +102,8 @@ def check_derivatives(bound: BoundModel) -> None:
     """Against differences, at some of the targets and at outputs like a chain's first."""
     custom, random = bound.program.likelihood.custom, np.random.default_rng(0)
     function, width = _jitted(custom.log_prob), custom.outputs
-    y = np.sort(bound.data.targets_and_weights()[0][:, 0])
-    for target in y[np.linspace(0, len(y) - 1, _POINTS).astype(int)].tolist():
+    y = np.unique(bound.data.targets_and_weights()[0], axis=0)
+    for target in map(_as_argument, y[np.linspace(0, len(y) - 1, _POINTS).astype(int)]):
         outputs = random.standard_normal(width) / 2
         result = function(target, *outputs)
         if np.shape(result) != (1 + width,):
@@ -108,7 +119,7 @@ def check_derivatives(bound: BoundModel) -> None:
             margin = _TOLERANCE * (1 + abs(slopes[0])) + 1e-10 * abs(result[0])
             if not min(slopes) - margin <= result[1 + k] <= max(slopes) + margin:
                 raise ValueError(
-                    f"log_prob's derivative in output {k} is {result[1 + k]:.6g} at y={target:g} "
+                    f"log_prob's derivative in output {k} is {result[1 + k]:.6g} at y={target} "
                     f"and outputs {outputs.round(3).tolist()}, but differences give "
                     f"{np.mean(slopes):.6g}."
                 )

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from saltus import arguments, scores
+from saltus import arguments
+from saltus.cli.assessment import assess
 from saltus.cli.options import notice, say
-from saltus.cli.targets import read_target
+from saltus.cli.targets import read_beside, read_target
 from saltus.data.arrays import DataWarning
 from saltus.data.observations import Observations
 from saltus.estimators.base import Estimator, Training
 from saltus.estimators.classifier import BNNClassifier
 from saltus.estimators.regressor import BNNRegressor
+from saltus.model.likelihoods.base import LABELS
 from saltus.tabular import cells
 
 _ROWS_TO_ASSESS = 20_000
@@ -30,12 +32,21 @@ class Roles(NamedTuple):
     weight: str | None
     counts: str | None
     error: str | None
+    upper: str | None
+    exposure: str | None
+    trials: str | None
     drop: list[str]
     categorical: list[str]
 
     @property
     def not_inputs(self) -> list[str]:
-        return [name for name in (*self[:5], *self.drop) if name is not None]
+        return [name for name in (*self[:-2], *self.drop) if name is not None]
+
+    @property
+    def beside(self) -> dict[str, str]:
+        """The columns that go with the target, by the arguments that take them."""
+        names = zip(("sample_weight", "counts", *Observations._fields[2:]), self[2:-2], strict=True)
+        return {argument: name for argument, name in names if name is not None}
 
 
 def _held_out(
@@ -63,16 +74,9 @@ def _held_out(
     return held
 
 
-def _not_negative(column: pd.Series) -> np.ndarray:
-    values = cells.numbers(column)
-    if not np.all(values >= 0):
-        cells.refuse(column, ~(values >= 0), "is missing or negative")
-    return values
-
-
 def _show_columns(table: pd.DataFrame, roles: Roles, notes: dict[Any, str]) -> None:
     notes = notes | dict.fromkeys(roles.drop, "left out: dropped")
-    for role in ("error", "counts", "weight", "group", "target"):
+    for role in roles._fields[-3::-1]:
         notes[getattr(roles, role)] = f"the {role}"
     width = min(max(len(name) for name in table.columns), 40)
     for name in table.columns:
@@ -106,17 +110,23 @@ def run(
     table = table.astype(dict.fromkeys(roles.categorical, "category"))
     codes = settings["missing_values"], settings["real_values"]
     X = table.drop(columns=roles.not_inputs)
+    likelihood, implied = settings["likelihood"], None
+    for_numbers = [name for name in roles._fields[4:-2] if getattr(roles, name)]
+    if task == "auto" and (likelihood or for_numbers):
+        task = "classification" if likelihood and likelihood.support is LABELS else "regression"
+        implied = f"--{'likelihood' if likelihood else for_numbers[0]} calls for it"
     task, reason, y = read_target(table[roles.target], X, task, *codes)
+    reason = implied or reason
     if classifies := task == "classification":
         settings = {name: value for name, value in settings.items() if name != "real_values"}
-    if classifies and roles.error:
-        raise ValueError("--error is for a regression, and the task is classification.")
+    if classifies and for_numbers:
+        raise ValueError(f"--{for_numbers[0]} is for a regression, and the task is classification.")
     if (missing := pd.isna(y)).any():
         notice(f"{missing.sum():,} of {len(y):,} rows have no {roles.target!r}, and are left out.")
         table, X, y = table[~missing], X[~missing], y[~missing]
-    named = roles.weight, roles.error, roles.counts
-    weights, errors, counts = (name and _not_negative(table[name]) for name in named)
-    given = Observations(pd.Series(y, X.index, name=roles.target), weights, errors)
+    beside = read_beside(table, roles.beside)
+    counts = beside.pop("counts", None)
+    given = Observations(pd.Series(y, X.index, name=roles.target), **beside)
 
     kind = BNNClassifier if classifies else BNNRegressor
     estimator = kind(verbose=sys.stderr.isatty(), **settings)
@@ -130,6 +140,7 @@ def run(
             groups = table[roles.group].iloc[usable.positions] if roles.group else None
             held = _held_out(len(y), share, groups, y if classifies else None, seed)
         training = estimator._training(usable.where(~held), seed)
+    training.findings["roles_"] = {k: v for k, v in roles.beside.items() if k in given.beside}
     encoder = training.job.encoder
     assert encoder is not None
     if held.any():  # So that a bad cell stops the command before the fit, and not after it.
@@ -138,12 +149,16 @@ def run(
     _show_columns(table, roles, encoder.describe())
     say(f"Task: {task} of {roles.target!r}, since {reason}. --task overrides that.")
     posterior = _run(estimator, training, out).posterior_
+    posterior._verdict = posterior.diagnose()
     estimator.save(out)  # Whatever happens to the scoring, the fit is kept.
     exact = "exact" if posterior._fit.exact else "approximate"
     say(
         f"Fitted {posterior.rows:,} rows by {posterior.method} ({exact}) in "
         f"{posterior.seconds:.1f} s."
     )
+
+    if isinstance(estimator, BNNRegressor):
+        say(f"Target: {estimator.describe_target()}. --likelihood overrides that.")
 
     rows = np.flatnonzero(held)
     source = f"rows from held-out groups of {roles.group}" if roles.group else "held-out rows"
@@ -157,12 +172,14 @@ def run(
     if not is_held_out:
         rows = np.random.default_rng(0).permutation(np.flatnonzero(~held))[:_ROWS_TO_ASSESS]
         source = "training rows"
-    predictive = estimator.predictive(X.iloc[rows])
-    assessment = scores.assess(predictive, y[rows], roles.target, source, is_held_out)
+    scored = usable.given.of_rows(rows)
+    assessment = assess(estimator, X.iloc[rows], scored, roles.target, source, is_held_out)
     estimator._adopt(posterior, assessment_=assessment)
     advice = "" if is_held_out else ", which flatter it (--holdout 0.2 does not)"
     say(f"On {len(rows):,} {source}{advice}:")
     for name, value in assessment.scores.items():
         say(f"  {name:<30}{value:.4g}")
     estimator.save(out)
+    verdict = posterior.diagnose()
+    say(" ".join(["Verdict:", verdict.sentences()[0], *verdict.misfits]))
     say(f"Saved {out}")

@@ -81,6 +81,25 @@ def fit(
     weight: Annotated[str | None, _names("How much each row matters beside the others.")] = None,
     counts: Annotated[str | None, _names("How many times each row was observed.")] = None,
     error: Annotated[str | None, _names("The sd of each target's measurement error.")] = None,
+    upper: Annotated[
+        str | None,
+        typer.Option(
+            "--upper",
+            "--y-upper",
+            metavar="COLUMN",
+            help="A censored target's upper end; inf if it has none.",
+            rich_help_panel="Columns",
+        ),
+    ] = None,
+    exposure: Annotated[str | None, _names("The time at risk, for a count or an amount.")] = None,
+    trials: Annotated[str | None, _names("How many trials the target's successes are of.")] = None,
+    likelihood: Annotated[
+        str, typer.Option(help="auto, or a likelihood's name, such as gamma or hurdle-gamma.")
+    ] = "auto",
+    order: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LABEL", help="Of ordered labels: once for each, from the first."),
+    ] = None,
     missing: Annotated[
         list[str] | None,
         typer.Option(
@@ -122,16 +141,29 @@ def fit(
 ) -> None:
     """Fit a model to a table, and say how each column was read."""
     from saltus.cli.fit import Roles, run
+    from saltus.cli.targets import likelihood_named
     from saltus.tabular.files import Reading, read_table
 
     with plain_errors(), contextlib.ExitStack() as stack:
         check_output(out, data)
-        roles = Roles(target, group, weight, counts, error, drop or [], categorical or [])
+        roles = Roles(
+            target,
+            group,
+            weight,
+            counts,
+            error,
+            upper,
+            exposure,
+            trials,
+            drop or [],
+            categorical or [],
+        )
         reading = Reading(separator, decimal, encoding, sheet, day_first)
         table = read_table(data, [target], reading, also=roles.not_inputs + roles.categorical)
         settings = {
             "missing_values": missing_by_column(missing or [], table.columns.tolist()),
             "real_values": real or None,
+            "likelihood": likelihood_named(likelihood, order),
             "method": method,
             "effort": effort,
             "random_state": seed,
@@ -177,7 +209,8 @@ def predict(
             format_of(out)
         estimator = load_estimator(model, backend, threads)
         reading = Reading(separator, decimal, encoding, sheet, day_first)
-        table = read_table(data, input_names(estimator), reading, also=keep or [])
+        also = [*(keep or []), *getattr(estimator, "roles_", {}).values()]
+        table = read_table(data, input_names(estimator), reading, also=also)
         run(estimator, table, keep or [], fraction("--interval", interval), out)
 
 
@@ -198,8 +231,9 @@ def report(
     sheet: Sheet = None,
 ) -> None:
     """Write one HTML page with the verdict, calibration, errors and relevance."""
+    from saltus.cli.assessment import assess_file
     from saltus.cli.predict import input_names, load_estimator
-    from saltus.cli.report import assess, page
+    from saltus.cli.report import page
     from saltus.cli.targets import as_fitted
     from saltus.io.atomic import replacing
     from saltus.tabular.files import Reading, read_table
@@ -214,8 +248,15 @@ def report(
             if not target:
                 raise ValueError("This model does not know its target's name. Give --target.")
             reading = Reading(separator, decimal, encoding, sheet, day_first)
-            table = read_table(data, [target, *input_names(estimator)], reading)
-            assessment = assess(estimator, as_fitted(table, target, estimator), target, data.name)
+            table = read_table(
+                data,
+                [target, *input_names(estimator)],
+                reading,
+                also=[*getattr(estimator, "roles_", {}).values()],
+            )
+            assessment = assess_file(
+                estimator, as_fitted(table, target, estimator), target, data.name
+            )
         with replacing(out) as temporary:
             temporary.write_text(page(estimator, assessment), encoding="utf-8")
         typer.echo(f"Saved {out}")

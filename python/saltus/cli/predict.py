@@ -9,6 +9,7 @@ import pandas as pd
 
 import saltus as sl
 from saltus.cli.options import notice
+from saltus.cli.targets import read_beside
 from saltus.estimators.base import Estimator
 from saltus.tabular import cells, missing, output
 
@@ -70,7 +71,11 @@ def run(
         raise ValueError(
             f"There is no column {absent[0]!r} to keep. The columns are {list(table.columns)}."
         )
-    results = pd.DataFrame(_columns(estimator.predictive(table), interval), index=table.index)
+    roles = {
+        k: v for k, v in getattr(estimator, "roles_", {}).items() if k in ("exposure", "trials")
+    }
+    predictive = estimator.predictive(table, **read_beside(table, roles))
+    results = pd.DataFrame(_columns(predictive, interval), index=table.index)
     _notice_unseen(estimator, table)
     kept = table[list(dict.fromkeys(keep))]
     kept = kept.rename(columns=lambda name: f"input_{name}" if name in results else name)

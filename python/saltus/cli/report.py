@@ -7,14 +7,11 @@ from html import escape
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib.figure import Figure
 from scipy import sparse
 
 from saltus import plots, scores
-from saltus.cli.targets import read_labels
 from saltus.estimators.base import Estimator
-from saltus.tabular import cells
 
 _MOST_CLASSES = 30
 _STYLE = """
@@ -30,21 +27,6 @@ th, td { padding: .3rem .7rem; text-align: left; border-bottom: 1px solid #dfe3e
 .counts td, .counts thead th { text-align: right }
 .bar { display: inline-block; height: .7rem; background: #2a6fb0; margin-right: .5rem }
 """
-
-
-def assess(
-    estimator: Estimator, table: pd.DataFrame, target: str, source: str
-) -> scores.Assessment:
-    if target not in table:
-        raise ValueError(f"{source} has no column {target!r} to score against.")
-    classes = estimator.posterior_.classes
-    y = cells.numbers(table[target]) if classes is None else read_labels(table[target], classes)
-    known = ~pd.isna(y)
-    if not known.any():
-        raise ValueError(f"Column {target!r} is empty, so there is nothing to score against.")
-    return scores.assess(
-        estimator.predictive(table[known]), y[known], target, f"rows of {source}", True
-    )
 
 
 def _picture(draw: Callable[..., Any], content: Any, description: str) -> str:
@@ -63,21 +45,9 @@ def _table(header: Iterable[object], rows: Iterable[tuple[object, str]], style: 
     return f'<div class="scroll">{table}</div>'
 
 
-def _verdict(estimator: Estimator, assessment: scores.Assessment | None) -> str:
+def _verdict(estimator: Estimator) -> str:
     diagnosis = estimator.posterior_.diagnose()
     lines, doubt = diagnosis.sentences(), not diagnosis.ok or diagnosis.origin != "chains"
-    if assessment is not None and assessment.held_out:
-        # Twice the standard error of a rate, so that few rows alone raise no doubt.
-        allowed = 0.03 + 1 / np.sqrt(assessment.rows) * (1 if assessment.confusion is None else 1.5)
-        error = assessment.calibration.error
-        where = f"{assessment.rows:,} {assessment.source}"
-        line = f"The stated probabilities are off by {error:.1%} on {where}."
-        lines = (
-            [f"The predictions are poorly calibrated. {line}", *lines[1:]]
-            if error > allowed
-            else [lines[0], line, *lines[1:]]
-        )
-        doubt |= error > allowed
     first, *rest = map(escape, lines)
     details = "".join(f"<p>{line}</p>" for line in rest)
     style = "verdict doubt" if doubt else "verdict"
@@ -129,6 +99,8 @@ def _quality(estimator: Estimator, assessment: scores.Assessment | None) -> str:
         return "".join(parts) + _confusion(
             assessment.confusion, np.asarray(estimator.posterior_.classes)
         )
+    if assessment.residuals is None:
+        return "".join(parts)
     note = "In groups of rows with like predictions. The bars should about fill the band."
     picture = _picture(plots.draw_residuals, assessment.residuals, "Residuals against predictions")
     return "".join([*parts, f'<h2>Residuals</h2><p class="note">{note}</p>', picture])
@@ -161,11 +133,13 @@ def page(estimator: Estimator, assessment: scores.Assessment | None) -> str:
         f"A Bayesian neural network with {hidden} hidden units, fitted to {posterior.rows:,} "
         f"rows by {posterior.method}, with {posterior.chains * posterior.draws:,} draws."
     )
+    if describe := getattr(estimator, "describe_target", None):
+        about += f" It takes the target for {describe()}."
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f'<title>{title}</title><style>{_STYLE}</style><h1>{title}</h1><p class="note">'
         f"{escape(about)}</p>\n"
-        f"{_verdict(estimator, assessment)}\n{_quality(estimator, assessment)}\n"
+        f"{_verdict(estimator)}\n{_quality(estimator, assessment)}\n"
         f"{_relevance(estimator)}\n</html>\n"
     )

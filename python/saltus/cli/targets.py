@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from saltus import arguments, likelihoods
 from saltus.cli.options import notice
+from saltus.model.likelihoods.base import Likelihood
 from saltus.tabular import categories, cells, missing, sentinels, times
 from saltus.tabular.columns import listed
 from saltus.tabular.evidence import Evidence
@@ -24,6 +26,38 @@ class Target(NamedTuple):
     task: str
     reason: str  # for the task
     values: np.ndarray  # numbers or labels, with NaN or None where one is missing
+
+
+def likelihood_named(name: str, order: list[str] | None) -> Likelihood | None:
+    """None stands for ``auto``. Case, hyphens and underscores do not count."""
+    kinds = {each.lower(): getattr(likelihoods, each) for each in likelihoods.__all__}
+    name = re.sub(r"[^a-z]", "", name.lower())
+    if order:
+        arguments.one_of("With --order, --likelihood", name, ("auto", "ordinal"))
+        whole = all(re.fullmatch(r"-?\d+", label) for label in order)
+        return likelihoods.Ordinal(tuple(map(int, order) if whole else order))
+    base = name.removeprefix("hurdle") or "gamma"
+    names = ("auto", *(each for each in kinds if each not in ("custom", "hurdle")))
+    if arguments.one_of("--likelihood", base, names) == "auto":
+        return None
+    return likelihoods.Hurdle(kinds[base]()) if name.startswith("hurdle") else kinds[base]()
+
+
+def read_beside(table: pd.DataFrame, roles: dict[str, str]) -> dict[str, np.ndarray]:
+    """The columns of these names, by the arguments that take them."""
+    columns = {}
+    for role, name in roles.items():
+        if name not in table:
+            raise ValueError(f"There is no column {name!r}, which the model takes its {role} from.")
+        column = table[name]
+        endless = column.astype(str).str.fullmatch(r"(?i)\s*\+?inf(inity)?\s*") & (
+            role == "y_upper"
+        )
+        values = np.where(endless, np.inf, read_numbers(column.mask(endless)))
+        if (bad := np.isnan(values) | (values < 0) & (role != "y_upper")).any():
+            cells.refuse(column, bad, "is missing or negative")
+        columns[role] = values
+    return columns
 
 
 def _is_count(name: str, values: np.ndarray, rows: np.ndarray) -> bool:

@@ -77,7 +77,7 @@ def _is_number(value: Any) -> bool:
     return True
 
 
-def finite_numbers(name: str, values: np.ndarray, first_row: int = 0) -> np.ndarray:
+def real_numbers(name: str, values: np.ndarray, first_row: int = 0) -> np.ndarray:
     """``values``, of one or two axes, in some real type. Real arrays are not copied."""
     if values.dtype.kind in "OUS":
         try:
@@ -86,6 +86,11 @@ def finite_numbers(name: str, values: np.ndarray, first_row: int = 0) -> np.ndar
             refuse(name, values, ~np.vectorize(_is_number)(values), "is not a number", first_row)
     if values.dtype.kind not in "fiub":
         raise TypeError(f"{name} must hold real numbers, but holds {values.dtype}.")
+    return values
+
+
+def finite_numbers(name: str, values: np.ndarray, first_row: int = 0) -> np.ndarray:
+    values = real_numbers(name, values, first_row)
     for rows in chunks(values):
         part = values[rows]
         refuse(name, part, ~np.isfinite(part), "is not finite", first_row + rows.start)

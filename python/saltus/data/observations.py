@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from saltus.data.arrays import as_array, finite_numbers, refuse
+from saltus.data.arrays import as_array, finite_numbers, real_numbers, refuse
+from saltus.model.likelihoods.counts import COUNTS
 
 
 def read_column(name: str, values: ArrayLike, inputs_shape: tuple[int, ...]) -> np.ndarray:
@@ -33,6 +34,26 @@ def read_weights(name: str, values: ArrayLike, inputs_shape: tuple[int, ...]) ->
     return weights
 
 
+def _beside(name: str, values: Any, inputs_shape: tuple[int, ...]) -> np.ndarray:
+    """One number may stand for all rows."""
+    values = np.full(inputs_shape[0], values) if np.ndim(values) == 0 else values
+    if name == "y_upper":
+        return real_numbers(name, read_column(name, values, inputs_shape))
+    array = not_negative(name, values, inputs_shape)
+    if name == "exposure":
+        refuse(name, array, (array < 1e-15) | (array > 1e15), "is not from 1e-15 to 1e15")
+    if name == "trials":
+        refuse(name, array, ~COUNTS.contains(array), f"is not {COUNTS.description}")
+    return array
+
+
+def declared_order(y: Any) -> tuple[Any, ...] | None:
+    """The labels of an ordered categorical of pandas's, or of an enum of Polars's."""
+    kind = getattr(y, "dtype", None)
+    ordered = getattr(kind, "ordered", False) or type(kind).__name__ == "Enum"
+    return tuple(kind.categories) if kind is not None and ordered else None
+
+
 def index_of(values: Any) -> Any:
     """The labels of a pandas object's rows, or None."""
     return values.index if hasattr(values, "iloc") else None
@@ -57,18 +78,28 @@ class Observations(NamedTuple):
     y: Any
     sample_weight: Any = None
     y_error: Any = None
+    y_upper: Any = None
+    exposure: Any = None
+    trials: Any = None
+
+    @property
+    def size(self) -> Any:
+        return self.trials if self.exposure is None else self.exposure
+
+    @property
+    def beside(self) -> list[str]:
+        """The names of the columns that were given, and that only some likelihoods take."""
+        return [name for name in self._fields[2:] if getattr(self, name) is not None]
 
     def checked(self, inputs_shape: tuple[int, ...]) -> "Observations":
         """As arrays with a row for each of ``X``. The weights are float32, and always there."""
-        y, errors = read_column("y", self.y, inputs_shape), self.y_error
-        weights = np.broadcast_to(np.float32(1), len(y))
+        y = None if self.y is None and self.beside else read_column("y", self.y, inputs_shape)
+        weights = np.broadcast_to(np.float32(1), inputs_shape[0])
         if self.sample_weight is not None:
             weights = read_weights("sample_weight", self.sample_weight, inputs_shape)
             refuse("sample_weight", weights, weights > 1e15, "is too large")
-        if errors is not None:
-            errors = np.full(len(y), errors) if np.ndim(errors) == 0 else errors
-            errors = not_negative("y_error", errors, inputs_shape)
-        return Observations(y, weights.astype(np.float32, copy=False), errors)
+        beside = {name: _beside(name, getattr(self, name), inputs_shape) for name in self.beside}
+        return Observations(y, weights.astype(np.float32, copy=False), **beside)
 
     def of_rows(self, index: Any) -> "Observations":
         return Observations(*(None if each is None else each[index] for each in self))

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,6 +50,18 @@ class Sparse(NamedTuple):
         return cls(starts, columns, matrix.data.astype(np.float32), offsets, matrix.shape[1])
 
 
+class Fact(IntEnum):
+    """What is known of a target beside its value. cpp/core/records.hpp describes the first four."""
+
+    UPPER = 0
+    SIZE = 1
+    CONSTANT = 2
+    PRESENT = 3
+    # Its ends as they were given, in standardised units.
+    GIVEN_LOWER = 4
+    GIVEN_UPPER = 5
+
+
 class Data(NamedTuple):
     rows: int
     # An array is panels, [panel, inputs + 1, PANEL_ROWS], whose last column is ones.
@@ -56,6 +69,12 @@ class Data(NamedTuple):
     targets: np.ndarray | None = None  # [panel, targets + 1, PANEL_ROWS]; the last is the weight
     target_counts: np.ndarray | None = None  # [distinct, 3]: target, value, total weight
     errors: np.ndarray | None = None  # [panel, targets, PANEL_ROWS], known variances
+    facts: np.ndarray | None = None  # [panel, fact * targets + target, PANEL_ROWS]
+
+    def fact(self, fact: Fact) -> np.ndarray:
+        """[row, target]."""
+        assert self.facts is not None
+        return unpanel(np.split(self.facts, len(Fact), axis=1)[fact], self.rows).astype(np.float64)
 
     def part(self, rows: slice) -> "Data":
         """A view of some rows, for prediction. They must start at a panel's start."""
@@ -67,8 +86,8 @@ class Data(NamedTuple):
             features = features._replace(starts=features.starts[rows.start : rows.stop + 1])
         else:
             features = features[panels]
-        targets, errors = (None if a is None else a[panels] for a in (self.targets, self.errors))
-        return Data(rows.stop - rows.start, features, targets, self.target_counts, errors)
+        targets, *rest = (None if a is None else a[panels] for a in (self.targets, *self[4:]))
+        return Data(rows.stop - rows.start, features, targets, self.target_counts, *rest)
 
     def some_rows(self, index: np.ndarray) -> "Data":
         """A copy of any rows. The target counts stay those of all rows."""
@@ -80,11 +99,12 @@ class Data(NamedTuple):
             features = Sparse.of(features.matrix()[index], features.offsets)
         else:
             features = _gather(features, index)
-        targets = None if self.targets is None else _gather(self.targets, index)
-        errors = None if self.errors is None else _gather(self.errors, index)
+        targets, *rest = (
+            None if a is None else _gather(a, index) for a in (self.targets, *self[4:])
+        )
         if targets is not None:
             targets[-1, -1, (len(index) - 1) % PANEL_ROWS + 1 :] = 0
-        return Data(len(index), features, targets, self.target_counts, errors)
+        return Data(len(index), features, targets, self.target_counts, *rest)
 
     def weighted(self, factor: float) -> "Data":
         """The same rows, each counting ``factor`` times as much."""
@@ -131,7 +151,7 @@ class Data(NamedTuple):
                 )
             )
         )
-        for array in itertools.chain(parts, (self.targets, self.errors)):
+        for array in itertools.chain(parts, (self.targets, *self[4:])):
             if array is not None:
                 total.update(np.ascontiguousarray(array).data)
         return total.hexdigest()
@@ -184,8 +204,8 @@ class DataSummary(NamedTuple):
     def check(self, other: "DataSummary", subject: str) -> None:
         if other.fingerprint != self.fingerprint:
             raise ValueError(
-                f"{subject} was fitted to other data. Give the same X, y, sample_weight and "
-                f"y_error, in the same order: it had {self.rows:,} rows that count, and these are "
+                f"{subject} was fitted to other data. Give the same X, y and the columns "
+                f"beside them, in the same order: it had {self.rows:,} rows that count, and these are "
                 f"{other.rows:,}."
             )
 

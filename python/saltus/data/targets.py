@@ -1,13 +1,17 @@
 """Turns ``y``, as users write it, into the numbers that a likelihood reads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from saltus.data.arrays import chunks, finite_numbers, refuse
+from saltus.data.arrays import chunks, real_numbers, refuse
+from saltus.data.observations import Observations
 from saltus.data.scaling import Scaling
+from saltus.data.shape import fit_warp
+from saltus.data.warp import Warp
 from saltus.model.likelihoods.base import LABELS, Likelihood
+from saltus.model.likelihoods.mixture import LOGISTIC_SD
 from saltus.model.specification import Specification
 
 MAX_CLASSES = 100_000
@@ -18,11 +22,42 @@ class TargetCoding:
     """What was learned about ``y`` from the training rows."""
 
     likelihood: Likelihood
-    scaling: Scaling  # the identity, unless the likelihood is one of location and scale
+    scaling: Scaling  # the identity for labels, counts and shares
     floors: np.ndarray  # [target], added to the noise scale in quadrature
     shifts: np.ndarray  # [target], added to an output that is a log
     classes: np.ndarray | None = None
     class_rates: np.ndarray | None = None  # [target, class], in the training rows
+    warps: tuple[Warp, ...] = ()  # one for each target, if the likelihood is of a latent value
+
+    @property
+    def noise_unit(self) -> np.ndarray:
+        """What takes a noise scale to the units of ``y``, unless it has none."""
+        return self.scaling.sd if self.likelihood.location_scale else np.ones(self.count)
+
+    @property
+    def predicted(self) -> int:
+        """How many of the targets have predictions."""
+        return 1 if self.likelihood.user_code else self.count
+
+    def knots(self) -> np.ndarray:
+        """[target, knot, 5]. Knots at which nothing changes fill up the shorter tables."""
+        tables = [warp.knots(self.scaling, k) for k, warp in enumerate(self.warps)]
+        knots = np.empty((self.count, max(map(len, tables), default=0), 5))
+        for own, table in zip(knots, tables, strict=False):
+            own[: len(table)], own[len(table) :] = table, table[-1, [0, 2, 2, 4, 4]]
+        return knots
+
+    def to_data_units(self, values: np.ndarray) -> np.ndarray:
+        """From values of the likelihood's distribution, [..., target]."""
+        if self.warps:
+            return np.stack([warp(values[..., k]) for k, warp in enumerate(self.warps)], axis=-1)
+        return (self.scaling.center + self.scaling.sd * values)[..., : self.predicted]
+
+    def at_most(self, y: np.ndarray) -> np.ndarray:
+        """Where the likelihood's distribution has the mass that the targets have up to ``y``."""
+        if self.warps:
+            return np.stack([warp.at_most(y[..., k]) for k, warp in enumerate(self.warps)], axis=-1)
+        return ((y - self.scaling.center) / self.scaling.sd)[..., : self.predicted]
 
     @property
     def count(self) -> int:
@@ -32,31 +67,27 @@ class TargetCoding:
     def shape(self) -> tuple[int, ...]:
         """Of one row's predicted means."""
         by_class = () if self.classes is None else self.classes.shape
-        return (self.count,) * (self.count > 1) + by_class
+        return (self.predicted,) * (self.predicted > 1) + by_class
 
     @property
     def outputs(self) -> int:
         """Of the network."""
-        classes = 0 if self.classes is None else len(self.classes)
-        return self.likelihood.output_count(self.count, classes)
+        return self.likelihood.output_count(self.count, np.size(self.classes))
 
-    def count_values(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """``Data.target_counts``. Unless a target is discrete, its total weight is enough."""
-        if not self.likelihood.support.discrete:
-            total = weights.sum(dtype=np.float64)
-            return np.array([[k, 0, total] for k in range(self.count)], dtype=np.float64)
-        parts = []
-        for k, column in enumerate(values.T):
-            counts, where = distinct(column)
-            parts.append(np.c_[np.full(len(counts), k), counts, np.bincount(where, weights)])
-        return np.concatenate(parts)
+    @property
+    def extras(self) -> int:
+        return self.likelihood.extra_count(self.count, np.size(self.classes))
 
-    def encode(self, y: np.ndarray, used: np.ndarray | None = None) -> np.ndarray:
-        """``y`` as numbers, [rows, targets], before standardisation."""
+    def encode(
+        self, y: np.ndarray, used: np.ndarray | None = None, upper: Any = None
+    ) -> np.ndarray:
+        """``y`` as numbers, [rows, targets], before standardisation. A missing one is NaN."""
         if y.size != len(y) * self.count:
             raise ValueError(f"y has shape {y.shape}, but the model has {self.count} target(s).")
         if self.classes is None:
-            return _numbers(self.likelihood, y)
+            return _numbers(self.likelihood, y, upper)
+        if (gaps := gaps_in(y)) is not None:
+            return np.where(gaps, np.nan, self.encode(_filled(y, gaps), used))
         codes = {label: code for code, label in enumerate(self.classes.tolist())}
         present, where = distinct(y)
         encoded = np.array([codes.get(label, -1) for label in present.tolist()], np.int32)[where]
@@ -65,14 +96,39 @@ class TargetCoding:
         return np.asarray(encoded.reshape(len(y), -1))
 
 
-def _numbers(likelihood: Likelihood, y: np.ndarray) -> np.ndarray:
+def gaps_in(y: np.ndarray | None) -> np.ndarray | None:
+    """Marks the missing ones of several targets, in rows that have another. None if there are none."""
+    if y is None or y.ndim < 2 or y.dtype.kind not in "fO":
+        return None
+    gaps = np.isnan(y) if y.dtype.kind == "f" else np.vectorize(_is_missing)(y)
+    gaps &= ~gaps.all(axis=1, keepdims=True)
+    return gaps if gaps.any() else None
+
+
+def _filled(y: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    return np.where(gaps, y[np.arange(len(y)), np.argmin(gaps, axis=1), None], y)
+
+
+def _numbers(likelihood: Likelihood, y: np.ndarray, upper: np.ndarray | None) -> np.ndarray:
+    gaps = None if likelihood.user_code else gaps_in(y)
     try:
-        y = finite_numbers("y", y)
+        y = real_numbers("y", y if gaps is None else np.where(gaps, np.nan, y))
     except ValueError as error:
-        hint = " For labels, use likelihoods.Categorical()." if y.dtype.kind in "OUS" else ""
-        raise ValueError(f"{error}{hint}") from None
-    support = likelihood.support
-    refuse("y", y, ~support.contains(y), f"is not {support.description}")
+        raise ValueError(f"{error} For labels, use likelihoods.Categorical().") from None
+    support, excused = likelihood.support, np.False_ if gaps is None else gaps
+    with np.errstate(invalid="ignore"):
+        if upper is not None:
+            if upper.shape != y.shape:
+                raise ValueError(f"y_upper has shape {upper.shape}, but y has shape {y.shape}.")
+            refuse("y_upper", upper, ~(upper >= y) & ~excused & ~np.isnan(y), "is not at least y")
+            open_ended = (upper > y) & np.isin(upper, (support.ends[1], np.inf))
+            bad = ~support.contains(upper) & ~open_ended & (upper > y)
+            refuse("y_upper", upper, bad, f"is not {support.description}")
+            if likelihood.hurdle:
+                refuse("y", y, (upper > y) & (y <= 0) & (upper >= 0), "is censored across the zero")
+            excused = excused | (upper > y) & np.isin(y, (support.ends[0], -np.inf))
+        refuse("y", y, ~np.isfinite(y) & ~excused, "is not finite")
+        refuse("y", y, ~support.contains(y) & ~excused, f"is not {support.description}")
     return y.reshape(len(y), -1)
 
 
@@ -99,13 +155,29 @@ def distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return classes, where
 
 
+def _in_order(classes: np.ndarray, order: tuple[Any, ...] | None) -> np.ndarray:
+    labels = classes.tolist()
+    if order is None and any(isinstance(label, str) for label in labels):
+        raise ValueError(
+            f"The labels {labels[:10]} have no order of their own. Give Ordinal(order=[...]) "
+            "(--order in the command), or make y an ordered categorical."
+        )
+    if order is not None and (absent := [label for label in labels if label not in order]):
+        raise ValueError(f"y has the label {absent[0]!r}, which is not in the order {order}.")
+    return np.argsort([(order or labels).index(label) for label in labels])
+
+
 def _fit_labels(likelihood: Likelihood, y: np.ndarray, weights: np.ndarray) -> TargetCoding:
-    classes, where = distinct(y)
+    gaps = gaps_in(y)
+    classes, where = distinct(y if gaps is None else _filled(y, gaps))
     where = where.reshape(len(y), -1)
     binary = likelihood.class_count == 2
     if len(classes) > MAX_CLASSES:
         raise ValueError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
-    totals = np.array([np.bincount(column, weights, len(classes)) for column in where.T])
+    shares = [weights] * where.shape[1] if gaps is None else weights * ~gaps.T
+    totals = np.array(
+        [np.bincount(*own, len(classes)) for own in zip(where.T, shares, strict=True)]
+    )
     if np.count_nonzero(totals.any(axis=0)) > 1:
         classes, totals = classes[totals.any(axis=0)], totals[:, totals.any(axis=0)]
     if binary and classes.tolist() in ([0], [1]):
@@ -122,33 +194,88 @@ def _fit_labels(likelihood: Likelihood, y: np.ndarray, weights: np.ndarray) -> T
             f"y has {len(classes)} different fractional values in {len(y)} rows, so it does not "
             "hold labels. For numbers, use likelihoods.Gaussian()."
         )
+    if hasattr(likelihood, "order"):
+        places = _in_order(classes, likelihood.order)
+        classes, totals = classes[places], totals[:, places]
     rates = totals / totals.sum(axis=1, keepdims=True)
     zeros = np.zeros(where.shape[1])
     return TargetCoding(likelihood, Scaling.identity(len(zeros)), zeros, zeros, classes, rates)
 
 
-def fit_targets(
-    model: Specification, y: np.ndarray, weights: np.ndarray, given_scaling: Scaling | None = None
+def typical_values(likelihood: Likelihood, given: Observations) -> np.ndarray:
+    """[row, target], with a finite end for a censored one, and NaN where there is none."""
+    values = _numbers(likelihood, given.y, given.y_upper)
+    if given.y_upper is None:
+        return values
+    upper = given.y_upper.reshape(values.shape)
+    values = np.where((upper > values) & (values <= likelihood.support.ends[0]), upper, values)
+    return np.where(np.isfinite(values), values, np.nan)
+
+
+def _fit_numbers(
+    model: Specification, values: np.ndarray, weights: np.ndarray, size: Any, fitted: Scaling | None
 ) -> TargetCoding:
-    likelihood, centered = model.likelihood, model.network.bias
+    """``size`` is the rows' exposure, if they have one."""
+    likelihood, bias = model.likelihood, model.network.bias
+    centered = (bias and not likelihood.hurdle) or likelihood.log_link
+    rates = values if size is None else values / size
+    fitted = fitted or Scaling.fit(
+        rates, weights if size is None else weights * size[:, 0], centered
+    )
+    sd = np.where(fitted.sd > 0, fitted.sd, np.where(fitted.center != 0, abs(fitted.center), 1.0))
+    scaling, (floors, shifts) = Scaling.identity(len(sd)), np.zeros((2, len(sd)))
+    if model.standardize and likelihood.location_scale:
+        scaling = Scaling(fitted.center * centered, sd)
+    if model.standardize and likelihood.log_link and bias:
+        if likelihood.support.discrete:
+            # Half a count keeps the log finite when all are zero.
+            shifts = np.log(fitted.center + 0.5 / weights.sum(dtype=np.float64).clip(1))
+        else:
+            logs = np.average(np.log(rates.clip(1e-300)), 0, weights)
+            scaling = Scaling(scaling.center, np.exp(logs))
+    coding = TargetCoding(likelihood, scaling, floors, shifts)
+    if getattr(likelihood, "warped", False):
+        warps, least = zip(*(fit_warp(y[weights > 0].astype(float)) for y in values.T), strict=True)
+        return replace(coding, floors=np.array(least) / LOGISTIC_SD, warps=warps)
+    if likelihood.given_scale is not None:
+        return coding
+    return replace(coding, floors=likelihood.floors(values, weights, sd) / coding.noise_unit)
+
+
+def fit_targets(
+    model: Specification, given: Observations, given_scaling: Scaling | None = None
+) -> TargetCoding:
+    likelihood, y, weights = model.likelihood, given.y, given.sample_weight
+    name = type(likelihood).__name__
     if y.ndim > 1 and not likelihood.several_targets:
         what = "label" if likelihood.support is LABELS else "target"
-        name = type(likelihood).__name__
         raise ValueError(f"{name} needs one {what} a row, but y has shape {y.shape}.")
     if not weights.any():
         weights = np.ones_like(weights)
     if likelihood.support is LABELS:
         return _fit_labels(likelihood, y, weights)
 
-    values = _numbers(likelihood, y)
-    fitted = given_scaling or Scaling.fit(values, weights, centered or likelihood.log_link)
-    sd = np.where(fitted.sd > 0, fitted.sd, np.where(fitted.center != 0, abs(fitted.center), 1.0))
-    scaling, (floors, shifts) = Scaling.identity(len(sd)), np.zeros((2, len(sd)))
-    if model.standardize and likelihood.location_scale:
-        scaling = Scaling(fitted.center, sd)
-    if model.standardize and likelihood.log_link and centered:
-        # Half a count keeps the log finite when all are zero.
-        shifts = np.log(fitted.center + 0.5 / weights.sum(dtype=np.float64).clip(1))
-    if likelihood.given_scale is None:
-        floors = likelihood.floors(values, weights, sd) / scaling.sd
-    return TargetCoding(likelihood, scaling, floors, shifts)
+    values = typical_values(likelihood, given)
+    counts = ~np.isnan(values) & ((values != 0) | (not likelihood.hurdle))
+    if counts.all() and given.exposure is None:
+        return _fit_numbers(model, values, weights, None, given_scaling)
+    parts = []
+    sizes = per_target("exposure", 1.0 if given.exposure is None else given.exposure, values.shape)
+    for k, used in enumerate(counts.T & (weights > 0)):
+        if not used.any():
+            raise ValueError(f"Target {k} has no value that {name} could take its scale from.")
+        own = given_scaling and Scaling(given_scaling.center[[k]], given_scaling.sd[[k]])
+        column = np.s_[used, k : k + 1]
+        parts.append(_fit_numbers(model, values[column], weights[used], sizes[column], own))
+    center, sd, floors, shifts = np.hstack(
+        [(p.scaling.center, p.scaling.sd, p.floors, p.shifts) for p in parts]
+    )
+    warps = tuple(warp for part in parts for warp in part.warps)
+    return TargetCoding(likelihood, Scaling(center, sd), floors, shifts, warps=warps)
+
+
+def per_target(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    """[row, target], from one column for all targets or one for each."""
+    if np.ndim(values) == 2 and values.shape[1] != shape[1]:
+        raise ValueError(f"{name} has shape {values.shape}, but y has {shape[1]} target(s).")
+    return np.broadcast_to(values[:, None] if np.ndim(values) == 1 else values, shape)

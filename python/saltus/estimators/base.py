@@ -17,7 +17,7 @@ from saltus.api.model import Model
 from saltus.api.posterior import Posterior
 from saltus.approximations.methods import Method
 from saltus.backends.backend import Backend
-from saltus.data.observations import Observations, Selection, check_order, index_of
+from saltus.data.observations import Observations, Selection, check_order, declared_order, index_of
 from saltus.data.scaling import Scaling
 from saltus.estimators import defaults, saving
 from saltus.estimators.rows import Encoded, Rows, warn
@@ -25,7 +25,8 @@ from saltus.fitting.start import with_inputs
 from saltus.io import schema
 from saltus.io.container import FilePath
 from saltus.io.directory import Directory
-from saltus.lowering.binding import BoundModel, lower_to_data
+from saltus.lowering.binding import BoundModel, LoweredModel, lower_to_data
+from saltus.lowering.lower import lower
 from saltus.model.likelihoods.base import Likelihood
 from saltus.posterior.fit import Fit
 from saltus.tabular import encoder_from_records, target
@@ -52,6 +53,7 @@ class Estimator(BaseEstimator):
     hidden_layer_sizes: Any = None
     activation: str | None = None
     prior: Any = None
+    likelihood: Likelihood | None = None
     missing_values: Any = None
     warm_start: bool = False
     random_state: Any = 0
@@ -66,8 +68,8 @@ class Estimator(BaseEstimator):
     def _checked_targets(self, y: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
-        """The likelihood, and the outputs that it needs."""
+    def _likelihood(self, rows: Rows, before: Likelihood | None) -> tuple[Likelihood, int]:
+        """With the targets or classes that it predicts. ``before`` is that of a fit to go on from."""
         raise NotImplementedError
 
     def _y_scaling(self, given: Observations) -> Scaling | None:
@@ -109,9 +111,10 @@ class Estimator(BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         check_order(index_of(X), **given._asdict(), counts=counts)
-        names, given = target.names_of(given.y), given._replace(y=self._as_given(given.y))
+        names, order = target.names_of(given.y), declared_order(given.y)
+        given = given._replace(y=self._as_given(given.y))
         rows = Rows.usable(self._table(X), given, counts, names, self.missing_values)
-        rows = rows.with_y(self._checked_targets(rows.given.y))
+        rows = rows.with_y(self._checked_targets(rows.given.y))._replace(order=order)
         if counts is not None:
             return rows
         return rows.without_copies(self._encoded(rows), self._task == "classification")
@@ -124,9 +127,9 @@ class Estimator(BaseEstimator):
         options = {"missing_values": self.missing_values, "counts": rows.counts}
         options["labels"] = self._task == "classification"
         if self._earlier() is None:
-            encoder, sources = Encoder.fit(rows.X, rows.given.y, **options), None
+            encoder, sources = Encoder.fit(rows.X, rows.evidence, **options), None
         else:
-            encoder, found = self.encoder_.updated(rows.X, rows.given.y, **options)
+            encoder, found = self.encoder_.updated(rows.X, rows.evidence, **options)
             sources = None if encoder is self.encoder_ else found
         return Encoded(encoder, encoder.transform(rows.X), sources)
 
@@ -148,8 +151,11 @@ class Estimator(BaseEstimator):
         threads = None if self.n_jobs is None else effective_n_jobs(self.n_jobs)
         return backends.choose(self.backend, threads, self.client)
 
-    def _model(self, rows: Rows, inputs: Any, earlier: Posterior | None) -> Model:
-        likelihood, outputs = self._likelihood(rows.given.y)
+    def _model(self, rows: Rows, inputs: Any, earlier: Posterior | None, stored: Any) -> Model:
+        if self.likelihood is not None:
+            arguments.instance("likelihood", self.likelihood, Likelihood, "likelihoods.Gaussian()")
+        before = stored.lowered.likelihood if stored else earlier and earlier.model.likelihood
+        likelihood, outputs = self._likelihood(rows, before)
         default = defaults.model(inputs, likelihood, outputs) if earlier is None else earlier.model
         given = {"hidden": self.hidden_layer_sizes, "activation": self.activation}
         network = replace(default.network, **{k: v for k, v in given.items() if v is not None})
@@ -172,11 +178,13 @@ class Estimator(BaseEstimator):
         given = given._replace(sample_weight=selection.weights(given.sample_weight, given.y))
         given = given.checked(inputs.shape)
 
-        model = self._model(rows, inputs, earlier)
+        model = self._model(rows, inputs, earlier, stored)
         if isinstance(method, Method):
             method.check(model)
         y_scaling = earlier._fit.lowered.targets.scaling if earlier else self._y_scaling(given)
         lowered = lower_to_data(model, Scaling.identity(inputs.shape[1]), given, None, y_scaling)
+        if earlier is not None:
+            lowered = _with_earlier_warps(lowered, earlier._fit.lowered, given)
         if stored is not None:
             _check_same_run(stored, model, method, seed)
             lowered, method = stored.lowered, stored.state.sampler
@@ -187,6 +195,7 @@ class Estimator(BaseEstimator):
             _check_same_shape(bound, earlier)
             start = earlier._fit if sources is None else with_inputs(earlier._fit, sources)
         plan = defaults.plan(bound, method, effort, earlier is not None)
+        plan = plan._replace(may_simplify=self.likelihood is None)
         job = Job(bound, backend, bool(self.verbose), encoder, _ADVICE)
         return Training(job, plan, start, seed, {})
 
@@ -201,14 +210,15 @@ class Estimator(BaseEstimator):
                 draws = max(length.draws, plan.length.draws * plan.length.chains // length.chains)
                 directory.state.length = length._replace(draws=draws)
                 posterior = job.resume(directory)
-        self.__dict__.pop("assessment_", None)
+        for name in ("assessment_", "roles_"):  # which the command adds
+            self.__dict__.pop(name, None)
         return self._adopt(posterior, **findings)
 
     def _adopt(self, posterior: Posterior, **findings: Any) -> Self:
         self.__dict__.update(findings)
         self.__dict__.pop("feature_names_in_", None)
         self.posterior_: Posterior = posterior
-        self.method_ = posterior.method
+        self.method_, self.likelihood_ = posterior.method, posterior.model.likelihood
         names = self.encoder_.names
         self.n_features_in_ = len(names)
         if all(isinstance(name, str) for name in names):
@@ -222,8 +232,11 @@ class Estimator(BaseEstimator):
             raise ValueError("The estimator has no preprocessing.")
         return encoder
 
-    def predictive(self, X: Any) -> Any:
-        """The whole predictive distribution, with intervals, densities and both kinds of spread."""
+    def predictive(self, X: Any, **sizes: Any) -> Any:
+        """The whole predictive distribution, with intervals, densities and both kinds of spread.
+
+        ``sizes`` are ``exposure`` or ``trials``, as for ``Posterior.predict``.
+        """
         check_is_fitted(self)
         X = self._table(X)
         by_place = not (self.encoder_.named and isinstance(X, pd.DataFrame))
@@ -232,7 +245,7 @@ class Estimator(BaseEstimator):
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
             )
-        return self.posterior_.predict(X)
+        return self.posterior_.predict(X, **sizes)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy of a classifier, and the R² of a regressor."""
@@ -254,6 +267,22 @@ def _check_same_run(stored: Directory, model: Model, method: Any, seed: int) -> 
     began = Model(**vars(stored.lowered.specification)), state.sampler, state.chains.seed
     if began != (model, method or state.sampler, seed):
         raise ValueError(f"The run in {stored.path} has another model, method or seed: {began}.")
+
+
+def _with_earlier_warps(new: LoweredModel, old: LoweredModel, given: Observations) -> LoweredModel:
+    """The old weights suit the old warps, which stay unless they would clip or round a new target."""
+    columns = given.y.reshape(len(given.y), -1).T
+    if not new.targets.warps or (new.likelihood, len(columns)) != (
+        old.likelihood,
+        old.targets.count,
+    ):
+        return new
+    if not all(
+        warp.covers(y[np.isfinite(y)]) for warp, y in zip(old.targets.warps, columns, strict=True)
+    ):
+        return new
+    program, layout = lower(new.specification, new.priors, new.program.inputs, old.targets)
+    return replace(new, targets=old.targets, program=program, layout=layout)
 
 
 def _check_same_shape(bound: BoundModel, earlier: Posterior) -> None:

@@ -16,8 +16,8 @@ from saltus.data.observations import Observations, Selection
 from saltus.data.targets import distinct
 from saltus.estimators.base import Estimator, Training
 from saltus.estimators.rows import Rows
-from saltus.model.likelihoods.base import Likelihood
-from saltus.model.likelihoods.labels import Bernoulli, Categorical
+from saltus.model.likelihoods.base import LABELS, Likelihood
+from saltus.model.likelihoods.labels import Bernoulli, Categorical, Ordinal
 from saltus.posterior.predictive import ClassPredictive
 
 
@@ -28,6 +28,7 @@ class BNNClassifier(ClassifierMixin, Estimator):
     Other arguments and attributes are those of ``BNNRegressor``.
 
     Args:
+        likelihood: ``likelihoods.Ordinal()``, for ordered labels. ``classes_`` is then in order.
         class_weight: ``"balanced"``, or a dict by label. The total weight stays what it was.
         class_proportions: ``"balanced"``, or a dict with each label's share. The fit takes the
             largest random subset of the rows that has those shares.
@@ -79,13 +80,14 @@ class BNNClassifier(ClassifierMixin, Estimator):
             rows, codes = rows.where(kept), codes[kept]
         if self.class_weight is not None:
             factors = self._class_factors(rows, classes)
-            rows, totals = rows.where(factors[codes] > 0), totals[factors > 0]
+            rows = rows.where(factors[codes] > 0)
             # The total stays, since a larger one would claim more evidence than the rows hold.
             selection = rows.selection(factors[factors > 0])
         calibrate = arguments.flag("calibrate", self.calibrate)
         training = super()._training(rows, seed, selection)
         # Laplace's rule of succession: n rows cannot rule out what happens once in n.
         noise = calibrate / (training.job.bound.data.total_weight + 2)
+        totals = totals[np.searchsorted(classes, np.asarray(training.job.bound.targets.classes))]
         prior = totals / totals.sum()
         training.findings.update(class_prior_=prior, label_noise_=noise, sharpness_=1.0)
         return training
@@ -99,18 +101,22 @@ class BNNClassifier(ClassifierMixin, Estimator):
             )
         return factors
 
-    def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
-        count = len(np.unique(y))
-        return (Bernoulli(), 1) if count == 2 else (Categorical(), count)
+    def _likelihood(self, rows: Rows, before: Likelihood | None) -> tuple[Likelihood, int]:
+        count, likelihood = len(np.unique(rows.given.y)), self.likelihood
+        if likelihood is None:
+            return Bernoulli() if count == 2 else Categorical(), count
+        if likelihood.support is not LABELS:
+            raise ValueError(f"likelihood is {likelihood}, which is for numbers. Use BNNRegressor.")
+        return Ordinal(rows.order) if likelihood == Ordinal() else likelihood, count
 
     @property
     def classes_(self) -> np.ndarray:
         assert self.posterior_.classes is not None
         return self.posterior_.classes
 
-    def predictive(self, X: Any) -> ClassPredictive:
+    def predictive(self, X: Any, **sizes: Any) -> ClassPredictive:
         """Probabilities with their intervals, entropy and mutual information."""
-        predictive = super().predictive(X)
+        predictive = super().predictive(X, **sizes)
         predictive._label_noise = self.label_noise_
         return predictive.sharpened(self.sharpness_)
 

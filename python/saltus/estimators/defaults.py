@@ -19,13 +19,11 @@ from saltus.mcmc.minibatch import SGHMC, SGLD, Langevin, default_steps
 from saltus.mcmc.samplers import HMC, MAMS, MCLMC, NUTS
 from saltus.mcmc.state import RunLength, Sampler
 from saltus.model.likelihoods.base import LABELS, Likelihood
-from saltus.model.likelihoods.location_scale import Heteroscedastic, StudentT
 from saltus.model.network import MLP
 from saltus.model.priors import ARD, GammaPrecision
 
 SAMPLERS = (MAMS, HMC, NUTS, MCLMC, SGHMC, SGLD)
 METHODS: dict[str, type] = {kind.__name__.lower(): kind for kind in (*SAMPLERS, *APPROXIMATIONS)}
-_NOISE_DF = 8.0
 _SMALL_ROWS, _DEEP_ROWS, _MAX_WIDTH = 5000, 10_000, 128
 _CHAINS, _KEPT_DRAWS, _KEPT_WEIGHTS = 4, 1000, 1 << 24
 # The budget, in seconds on one nominal core. No clock is read, so a fit repeats on any machine.
@@ -40,6 +38,7 @@ _WARM_EFFORT = 1 / 3
 # sampler's own few steps of Adam.
 # With fewer it overfits, and the chains take long to undo that.
 _ROWS_FOR_START, _ROWS_AN_INPUT, _START_SHARE = 500, 50, 0.15
+_PILOT_SHARE, _PILOT_COST = 0.25, 0.7  # Its gradients are cheaper than the mixture's.
 
 
 def resolve(method: Any) -> Sampler | Method | None:
@@ -49,11 +48,6 @@ def resolve(method: Any) -> Sampler | Method | None:
     name = method.lower() if isinstance(method, str) else method
     name = arguments.one_of("method", name, ("auto", *METHODS))
     return None if name == "auto" else METHODS[name]()
-
-
-def noise(method: Sampler | Method | None) -> Likelihood:
-    """An optimiser would shrink an input-dependent noise onto the rows that it happens to fit."""
-    return StudentT(_NOISE_DF) if isinstance(method, Method) else Heteroscedastic(_NOISE_DF)
 
 
 def model(inputs: Any, likelihood: Likelihood, outputs: int) -> Model:
@@ -73,6 +67,7 @@ def _seconds_a_pass(bound: BoundModel, batch: int) -> float:
         # A sparse product runs at a fraction of the speed, but skips the zeros.
         flops += 4 * units * (8 * len(data.features.entries) / data.rows - inputs)
     a_row = flops / 2.3e11 + 6e-11 * program.hidden_units + (3e-9 if batch == data.rows else 2e-8)
+    a_row += 8e-10 * program.likelihood.components * program.targets
     return data.rows * (a_row + (1.2e-9 * program.size + 5e-7) / batch)
 
 
@@ -96,6 +91,7 @@ def plan(bound: BoundModel, method: Sampler | Method | None, effort: float, warm
     gradients = effort * passes / chains
     batch = plan_batches(bound, getattr(method, "batch_size", None)).rows
     epochs = effort * seconds / _seconds_a_pass(bound, batch)  # of all chains together
+    piloted = bound.program.likelihood.components > 0 and not (warm or bound.likelihood.hurdle)
     warmup_share = 0.3 if warm else 0.5
     if method is None:
         # A refit is as exact as the fit that it goes on from. Few rows gain nothing from batches.
@@ -105,11 +101,19 @@ def plan(bound: BoundModel, method: Sampler | Method | None, effort: float, warm
         chains = _MORE_CHAINS if epochs > _AMPLE_EPOCHS else 2
         steps = method.steps or default_steps(rows / batch, batch, method.cyclical)
         transitions = max(epochs / chains, _LEAST_EPOCHS) / (steps * batch / rows + 1 / 3)
-        return Plan(method, _length(chains, transitions, warmup_share, size))
+        first = Plan(
+            Ensemble(chains, epochs=math.ceil(_START_SHARE * max(epochs / chains, _LEAST_EPOCHS)))
+        )
+        length = _length(chains, transitions, warmup_share, size)
+        return Plan(method, length, first if piloted else None, piloted)
 
     gradients, start = max(gradients, effort * _LEAST_EXACT), None
     if rows >= max(_ROWS_FOR_START, _ROWS_AN_INPUT * bound.program.inputs) and not warm:
-        start = Ensemble(chains, epochs=math.ceil(min(_START_SHARE * epochs / chains, 4000)))
+        start = Plan(Ensemble(chains, epochs=math.ceil(min(_START_SHARE * epochs / chains, 4000))))
         gradients *= 1 - _START_SHARE
+    if piloted:
+        warmup = max(round(_PILOT_SHARE * gradients / (MAMS.max_steps + 2)), 4)
+        start = Plan(MAMS(), RunLength(chains, warmup, 1), start)
+        gradients *= 1 - _PILOT_SHARE * _PILOT_COST
     span = getattr(method, "steps", None) or method.max_steps
-    return Plan(method, _length(chains, gradients / (span + 2), warmup_share, size), start)
+    return Plan(method, _length(chains, gradients / (span + 2), warmup_share, size), start, piloted)

@@ -6,12 +6,13 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from saltus import arguments
+from saltus.approximations.methods import Method
 from saltus.data import arrays
 from saltus.data.observations import Observations
 from saltus.data.scaling import Scaling
-from saltus.estimators import defaults
+from saltus.estimators import defaults, noise
 from saltus.estimators.base import Estimator
+from saltus.estimators.rows import Rows
 from saltus.model.likelihoods.base import LABELS, Likelihood
 from saltus.tabular import target
 
@@ -31,7 +32,7 @@ class BNNRegressor(RegressorMixin, Estimator):
         hidden_layer_sizes: By default they follow from the table's shape, as do the next two.
         activation: As for ``sl.MLP``.
         prior: As for ``sl.Model``.
-        likelihood: By default, heavy-tailed noise whose scale depends on the inputs.
+        likelihood: By default, one that finds the target's shape by itself.
         missing_values: Codes for a missing value in ``X`` or ``y``, such as -999: one, a list, or
             a dict of them by column.
         real_values: Far-off repeated values of ``y`` that were measured, and are not such codes.
@@ -48,10 +49,10 @@ class BNNRegressor(RegressorMixin, Estimator):
     Attributes:
         posterior_: The ``Posterior``. It takes tables as this estimator does.
         method_: The name of the method that ran.
+        likelihood_: The likelihood that was fitted.
     """
 
     _task = "regression"
-    likelihood: Likelihood | None = None
     real_values: Any = None
     score = Estimator.score
 
@@ -61,7 +62,16 @@ class BNNRegressor(RegressorMixin, Estimator):
         return tags
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, y_error: Any = None, *, counts: Any = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        y_error: Any = None,
+        *,
+        counts: Any = None,
+        y_upper: Any = None,
+        exposure: Any = None,
+        trials: Any = None,
     ) -> Self:
         """Rows with no target, and copies that chance cannot explain, are left out with a warning.
 
@@ -70,31 +80,42 @@ class BNNRegressor(RegressorMixin, Estimator):
             sample_weight: How much each row matters beside the others. Its scale has no effect.
             y_error: The sd of each target's known measurement error.
             counts: How many times each row was observed. With it, no row is taken for a copy.
+            y_upper: As for ``sl.sample``, and so are ``exposure`` and ``trials``.
         """
-        rows = self._rows(X, Observations(y, sample_weight, y_error), counts)
+        rows = self._rows(
+            X, Observations(y, sample_weight, y_error, y_upper, exposure, trials), counts
+        )
         return self._run(self._training(rows, self._seed()))
 
     def _checked_targets(self, y: np.ndarray) -> np.ndarray:
-        y = arrays.finite_numbers("y", y)
+        y = arrays.real_numbers("y", y)
         target.refuse_sentinels(y, self.real_values)
         return y
 
-    def _likelihood(self, y: np.ndarray) -> tuple[Likelihood, int]:
-        likelihood = self.likelihood or defaults.noise(defaults.resolve(self.method))
-        arguments.instance("likelihood", likelihood, Likelihood, "likelihoods.Gaussian()")
+    def _likelihood(self, rows: Rows, before: Likelihood | None) -> tuple[Likelihood, int]:
+        given, method = rows.given, defaults.resolve(self.method)
+        if before is not None and not set(given.beside) <= set(before.columns):
+            before = None
+        likelihood = self.likelihood or before or noise.choose(given, isinstance(method, Method))
         if likelihood.support is LABELS:
             raise ValueError(f"likelihood is {likelihood}, which is for labels. Use BNNClassifier.")
-        return likelihood, likelihood.output_count(y.size // len(y), 0)
+        return likelihood, given.y.size // len(given.y)
 
-    def _y_scaling(self, given: Observations) -> Scaling:
+    def _y_scaling(self, given: Observations) -> Scaling | None:
         """One wild target must not shrink all the others to nothing."""
         y = given.y.reshape(len(given.y), -1).astype(np.float64)
+        if given.exposure is not None or not np.isfinite(y).all():
+            return None
         low = np.quantile(y, 0.05, 0, method="higher")
         high = np.quantile(y, 0.95, 0, method="lower")
         reach = np.where(high > low, _FARTHEST * (high - low), np.inf)
         return Scaling.fit(y.clip(low - reach, high + reach), given.sample_weight, centered=True)
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
+    def describe_target(self) -> str:
+        """What the fit took the target and its noise to be."""
+        return noise.describe(self.posterior_._fit.lowered.targets)
+
+    def predict(self, X: Any, return_std: bool = False, **sizes: Any) -> Any:
         """The mean and, if asked for, the sd of a new observation, noise included."""
-        predictive = self.predictive(X)
+        predictive = self.predictive(X, **sizes)
         return (predictive.mean, predictive.std) if return_std else predictive.mean

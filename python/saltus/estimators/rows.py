@@ -30,7 +30,17 @@ class Rows(NamedTuple):
     counts: np.ndarray | None
     positions: np.ndarray  # among all that were given
     total: int
+    order: tuple[Any, ...] | None = None  # of the labels, if their type declared one
     encoded: Encoded | None = None  # of just these rows
+
+    @property
+    def evidence(self) -> np.ndarray:
+        """The targets, with a usual value for one that is missing or infinite."""
+        y = self.given.y
+        if y.dtype.kind != "f" or np.isfinite(y).all():
+            return y
+        y = np.where(np.isfinite(y), y, np.nan)
+        return np.where(np.isnan(y), np.nan_to_num(np.nanmedian(y, axis=0)), y)
 
     @classmethod
     def usable(
@@ -46,7 +56,9 @@ class Rows(NamedTuple):
         if not weights.any():
             name = "sample_weight" if counts is None or counts.any() else "count"
             raise ValueError(f"Every {name} is zero, so there is nothing to fit.")
-        missing = target.missing_rows(X, given.y, names, codes)
+        gaps = target.missing_cells(X, given.y, names, codes)
+        if (gaps.any(axis=1) & ~(missing := gaps.all(axis=1))).any():
+            given = given._replace(y=np.where(gaps, np.nan, given.y))
         if missing[weights > 0].all():
             raise ValueError("Input y contains NaN in every row, so there is nothing to fit.")
         if missing.any():
@@ -60,7 +72,7 @@ class Rows(NamedTuple):
             return self
         at = np.flatnonzero(kept)
         X, counts = arrays.take_rows(self.X, at), None if self.counts is None else self.counts[at]
-        return Rows(X, self.given.of_rows(at), counts, self.positions[at], self.total)
+        return Rows(X, self.given.of_rows(at), counts, self.positions[at], self.total, self.order)
 
     def with_y(self, y: np.ndarray) -> "Rows":
         return self._replace(given=self.given._replace(y=y))

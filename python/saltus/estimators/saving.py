@@ -15,7 +15,7 @@ TAGS: schema.Tags = {
     ),
     "calibration": (Calibration, "claimed observed rows"),
 }
-_FINDINGS = ("class_prior_", "label_noise_", "sharpness_", "assessment_")
+_FINDINGS = ("class_prior_", "label_noise_", "sharpness_", "assessment_", "roles_")
 
 
 def to_records(estimator: Any, task: str, names: list[str]) -> Any:

@@ -52,15 +52,19 @@ def guess(bound: BoundModel) -> Guesses:
         some = data.some_rows(arrays.evenly_spaced(data.rows, _ROWS_FOR_SIZES))
         input_size = _size(*some.input_moments(), data.input_reach() / _MOST_SIZES)
         if bound.likelihood.location_scale and not bound.specification.standardize:
-            y = some.targets_and_weights()[0].astype(np.float64)
+            y = np.nan_to_num(some.targets_and_weights()[0].astype(np.float64), neginf=0)
             target_size = _size(y.mean(axis=0), y.var(axis=0), 0.0)
     output_size = np.ones(program.outputs)
-    output_size[: len(target_size)] = target_size
+    if bound.likelihood.location_scale:
+        output_size[: len(target_size)] = target_size
 
     sizes, curvature = np.empty((2, program.size))
     scales, learned = program.typical_scales(), program.learned
-    last = max(block.layer for block in layout.weights.values())
+    last = max(block.layer for block in layout.weights.values() if block.role != "extra")
     for name, block in layout.weights.items():
+        if block.role == "extra":
+            block.of(sizes)[...], block.of(curvature)[...] = 1.0, data.total_weight / 4
+            continue
         source = input_size[:, None] if (block.layer, block.role) == (0, "weight") else 1.0
         result = output_size if block.layer == last else 1.0
         block.of(sizes)[...] = result / source / np.sqrt(block.fan_in)
@@ -92,6 +96,8 @@ def _per_chain(name: str, values: Any, shape: tuple[int, ...], chains: int) -> n
 
 def _from_groups(bound: BoundModel, groups: Mapping[str, Any], chains: int) -> np.ndarray:
     blocks = bound.layout.weights
+    # A network that was trained elsewhere knows nothing of the likelihood's own parameters.
+    groups = {k: np.zeros(b.shape) for k, b in blocks.items() if b.role == "extra"} | dict(groups)
     if set(groups) != set(blocks):
         raise ValueError(f"init has the groups {list(groups)}, but the model has {list(blocks)}.")
     parts = {k: _per_chain(f"init[{k!r}]", groups[k], b.shape, chains) for k, b in blocks.items()}
@@ -134,7 +140,7 @@ def _from_fit(bound: BoundModel, init: Fit, scales: np.ndarray) -> np.ndarray:
         raise ValueError(f"init was fitted on the columns {earlier}, but X has {bound.columns}.")
     for name, block in bound.layout.scales.items():
         if name in named and named[name].shape[2:] == block.shape and learned[block.start]:
-            unit = bound.targets.scaling.sd if block.role == "noise" else 1.0
+            unit = bound.targets.noise_unit if block.role == "noise" else 1.0
             scales[:, block.span] = named[name][source, draw].reshape(len(scales), -1) / unit
     center = init.center
     flat = init.weights[source, draw] if center is None else np.tile(center, (len(draw), 1))

@@ -37,6 +37,7 @@ _FIELDS_OF_1 = {
 _LACKED_IN_1: dict[str, dict[str, Any]] = {
     "Column": dict.fromkeys(("missing", "verbatim", "kept_apart"), ())
     | {"decimal": None, "declared": False, "zone": None, "legacy": True},
+    "Diagnosis": {"misfits": (), "checks": ()},
     "Encoder": {
         "sentinel_columns": np.empty(0, np.int64),
         "sentinel_values": np.empty(0),
@@ -78,7 +79,8 @@ def _model_from_1(tree: dict[str, Any]) -> dict[str, Any]:
         "selection": None,
         "unit_inputs": model["standardize"] is True or tree["encoder"] is not None,
         "targets": {name: targets[name] for name in ("scaling", "classes", "class_rates")}
-        | {name: outputs[name] for name in ("floors", "shifts")},
+        | {name: outputs[name] for name in ("floors", "shifts")}
+        | {"warps": ()},
     }
 
 

@@ -13,6 +13,7 @@ from saltus.data.observations import Selection
 from saltus.data.rows import DataSummary
 from saltus.data.scaling import Scaling
 from saltus.data.targets import TargetCoding
+from saltus.data.warp import Warp
 from saltus.fitting.adam import AdamState
 from saltus.io import container, migrations
 from saltus.io.container import FilePath, Record, map_tree
@@ -49,6 +50,15 @@ TAGS: Tags = {
     "likelihood.categorical": (likelihoods.Categorical, ""),
     "likelihood.poisson": (likelihoods.Poisson, ""),
     "likelihood.negative_binomial": (likelihoods.NegativeBinomial, "scale"),
+    "likelihood.log_normal": (likelihoods.LogNormal, "scale"),
+    "likelihood.weibull": (likelihoods.Weibull, "scale"),
+    "likelihood.gamma": (likelihoods.Gamma, "scale"),
+    "likelihood.beta": (likelihoods.Beta, "scale"),
+    "likelihood.binomial": (likelihoods.Binomial, ""),
+    "likelihood.ordinal": (likelihoods.Ordinal, "order"),
+    "likelihood.hurdle": (likelihoods.Hurdle, "base"),
+    "likelihood.mixture": (likelihoods.Mixture, "components warped"),
+    "likelihood.multivariate_gaussian": (likelihoods.MultivariateGaussian, ""),
     "sampler.hmc": (samplers.HMC, f"{_SAMPLER} steps target_accept"),
     "sampler.mams": (samplers.MAMS, f"{_SAMPLER} steps target_accept"),
     "sampler.nuts": (samplers.NUTS, f"{_SAMPLER} target_accept max_tree_depth"),
@@ -63,12 +73,13 @@ TAGS: Tags = {
     "method.laplace": (methods.Laplace, f"{_METHOD} curvature"),
     "method.evidence": (methods.Evidence, f"{_METHOD} curvature"),
     "scaling": (Scaling, "center sd"),
+    "warp": (Warp, "latent values bounds atoms first_step reach"),
     "selection": (Selection, "given used factors counted"),
     "data_summary": (DataSummary, "rows input_sds fingerprint"),
     "diagnosis": (
         Diagnosis,
         "problems monte_carlo_error r_hat ess noise_r_hat divergences depth_limit_hits "
-        "frozen_chains draws method exact origin",
+        "frozen_chains draws method exact origin misfits checks",
     ),
     "state": (
         State,
@@ -83,7 +94,7 @@ TAGS: Tags = {
         "decoherence_length curvature directions stretch",
     ),
 }
-_TARGETS = "scaling floors shifts classes class_rates"
+_TARGETS = "scaling floors shifts classes class_rates warps"
 _FIT = "weights scales stats method exact seconds origin superchains info center linearised"
 
 

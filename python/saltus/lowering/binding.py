@@ -6,19 +6,26 @@ from typing import Any, Self
 import numpy as np
 
 from saltus import arguments
-from saltus.data import arrays, devices, sparse
+from saltus.data import arrays, devices, facts, sparse
 from saltus.data.arrays import PANEL_ROWS
-from saltus.data.observations import Observations, Selection, check_order, index_of
-from saltus.data.rows import ELEMENTS, Data, DataSummary, Sparse, Strided
+from saltus.data.observations import Observations, Selection, check_order, declared_order, index_of
+from saltus.data.rows import ELEMENTS, Data, DataSummary, Fact, Sparse, Strided
 from saltus.data.scaling import Scaling
-from saltus.data.targets import TargetCoding, fit_targets
+from saltus.data.targets import TargetCoding, distinct, fit_targets, gaps_in, per_target
 from saltus.lowering.lower import Layout, Priors, lower, resolve_priors
 from saltus.lowering.program import Program
 from saltus.model.likelihoods.base import Likelihood
+from saltus.model.likelihoods.labels import Ordinal
 from saltus.model.specification import Specification
 
 # A memory map of more than this is never copied.
 _COPIED_BYTES = 1 << 28
+_TAKEN_BY = {
+    "y_error": "a likelihood for numbers with normal or Student-t noise",
+    "y_upper": "a built-in likelihood for one number, amount, share or count at a time",
+    "exposure": "a likelihood for counts or amounts",
+    "trials": "the Binomial likelihood",
+}
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,23 @@ class LoweredModel:
     @property
     def likelihood(self) -> Likelihood:
         return self.specification.likelihood
+
+    @property
+    def log_jacobian(self) -> float:
+        """What a row's log density gains in the units of ``y``. General rows have theirs already."""
+        return (
+            0.0
+            if self.program.likelihood.general
+            else -float(np.log(self.targets.scaling.sd).sum())
+        )
+
+    def observed(self, data: Data) -> np.ndarray:
+        """[2, row, target]: the targets' ends in the data's units, or their classes' codes."""
+        if data.facts is None:
+            ends = np.array([data.targets_and_weights()[0]] * 2, dtype=np.float64)
+        else:
+            ends = np.array([data.fact(Fact.GIVEN_LOWER), data.fact(Fact.GIVEN_UPPER)])
+        return self.targets.scaling.center + self.targets.scaling.sd * ends
 
     def new_rows(self, X: Any) -> Data:
         """Rows to predict at."""
@@ -70,23 +94,48 @@ class LoweredModel:
 
     def reading(self, observations: Observations) -> Self:
         """With the formula for rows that have these columns."""
-        if observations.y_error is None:
+        likelihood, formula, beside = self.likelihood, self.program.likelihood, observations.beside
+        for name in beside:
+            if name not in likelihood.columns:
+                raise ValueError(
+                    f"{name} needs {_TAKEN_BY[name]}, but the model's is {likelihood}."
+                )
+        if "y_error" in beside:
+            formula = formula._replace(
+                has_errors=True, stiffens=likelihood.stiffens(has_errors=True)
+            )
+        if set(beside) - {"y_error"} or gaps_in(observations.y) is not None:
+            formula = formula._replace(general=True)
+        if formula is self.program.likelihood:
             return self
-        stiffens = self.likelihood.stiffens(has_errors=True)
-        formula = self.program.likelihood._replace(has_errors=True, stiffens=stiffens)
         return replace(self, program=self.program._replace(likelihood=formula))
 
     def with_targets(self, data: Data, observations: Observations, kept: Any = None) -> Data:
         """From checked observations. ``data`` has all their rows, or those numbered in ``kept``."""
         weights = observations.sample_weight
-        values = self.targets.encode(observations.y, weights > 0)
-        panels = self.targets.scaling.panels("y", values, kept)
+        values = self.targets.encode(observations.y, weights > 0, observations.y_upper)
+        if self.program.likelihood.general:
+            panels, known = facts.of_targets(self.targets, observations, values, kept)
+        else:
+            panels, known = self.targets.scaling.panels("y", values, kept), None
         padding = len(panels) * PANEL_ROWS - data.rows
         kept_weights = weights if kept is None else weights[kept]
         panels[:, -1] = np.pad(kept_weights, (0, padding)).reshape(-1, PANEL_ROWS)
         errors = _error_panels(self.targets, observations.y_error, kept)
-        counts = self.targets.count_values(values, weights)
-        return Data(data.rows, data.features, panels, counts, errors)
+        return Data(
+            data.rows, data.features, panels, self.count_values(values, weights), errors, known
+        )
+
+    def count_values(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """``Data.target_counts``. Unless a normaliser reads the value, the total weight is enough."""
+        if not self.program.likelihood.discrete or self.program.likelihood.general:
+            total = weights.sum(dtype=np.float64)
+            return np.array([[k, 0, total] for k in range(self.targets.count)], dtype=np.float64)
+        parts = []
+        for k, column in enumerate(values.T):
+            counts, where = distinct(column)
+            parts.append(np.c_[np.full(len(counts), k), counts, np.bincount(where, weights)])
+        return np.concatenate(parts)
 
     def join(self, inputs: Any, observations: Observations, by_rows: bool) -> "BoundModel":
         """With checked training rows. Those of weight zero are dropped, unless they are on disk."""
@@ -95,7 +144,8 @@ class LoweredModel:
         kept = None if keeps_all else np.flatnonzero(weights)
         rows = len(weights if kept is None else kept)
         data = Data(rows, _features(inputs, self.inputs, kept, by_rows))
-        bound = self.reading(observations).holding(self.with_targets(data, observations, kept))
+        reading = self.reading(observations)
+        bound = reading.holding(reading.with_targets(data, observations, kept))
         if self.selection is not None and self.selection.by_estimator:
             return bound
         return replace(bound, selection=Selection.of(len(weights), kept))
@@ -131,7 +181,7 @@ class BoundModel(LoweredModel):
         if data.rows <= most:
             return data
         some = data.some_rows(np.sort(np.random.default_rng(0).choice(data.rows, most, False)))
-        some = some._replace(target_counts=self.targets.count_values(*some.targets_and_weights()))
+        some = some._replace(target_counts=self.count_values(*some.targets_and_weights()))
         return some.weighted(data.total_weight / (some.total_weight or 1))
 
 
@@ -175,12 +225,7 @@ def _error_panels(coding: TargetCoding, errors: Any, kept: np.ndarray | None) ->
     """The known variances, in standardised units."""
     if errors is None:
         return None
-    if not coding.likelihood.location_scale:
-        name = type(coding.likelihood).__name__
-        raise ValueError(f"y_error needs a likelihood for numbers, but the model's is {name}.")
-    if errors.ndim == 2 and errors.shape[1] != coding.count:
-        raise ValueError(f"y_error has shape {errors.shape}, but y has {coding.count} target(s).")
-    errors = np.broadcast_to(errors.reshape(len(errors), -1), (len(errors), coding.count))
+    errors = per_target("y_error", errors, (len(errors), coding.count))
     sds = Scaling(np.zeros(coding.count), coding.scaling.sd).panels("y_error", errors, kept)
     return np.square(sds[:, :-1], order="C")
 
@@ -192,7 +237,7 @@ def lower_to_data(
     columns: tuple[Any, ...] | None = None,
     y_scaling: Scaling | None = None,
 ) -> LoweredModel:
-    targets = fit_targets(model, observations.y, observations.sample_weight, y_scaling)
+    targets = fit_targets(model, observations, y_scaling)
     priors = resolve_priors(model, len(inputs.center), targets)
     lowered = lower(model, priors, len(inputs.center), targets)
     unit_inputs = model.standardize is True
@@ -209,6 +254,8 @@ def bind(model: AnyModel, X: Any, observations: Observations, by_rows: bool = Fa
         inputs = model.read(X)
         return model.join(inputs, observations.checked(inputs.shape), by_rows)
     arguments.instance("model", model, Specification, "sl.Model(sl.MLP())")
+    if getattr(model.likelihood, "order", ()) is None and (order := declared_order(observations.y)):
+        model = replace(model, likelihood=Ordinal(order))
     inputs = _read_inputs(X)
     observations = observations.checked(getattr(X, "shape", inputs.shape))
     scaling = Scaling.identity(inputs.shape[1])

@@ -49,7 +49,7 @@ def to_data_units(lowered: LoweredModel, flat: np.ndarray, group: str) -> np.nda
     """
     block, inputs = lowered.layout.weights[group], lowered.inputs
     values, layers = block.of(flat), dense_layers(lowered.program)
-    if not lowered.specification.standardize:
+    if not lowered.specification.standardize or block.role == "extra":
         return values
     if block.layer == 0 and block.role == "weight":
         values = values * inputs.inverse_sd[:, None]

@@ -11,10 +11,11 @@ from saltus.data.targets import TargetCoding
 from saltus.lowering import program as kinds
 from saltus.lowering.program import ABSENT, Formula, HyperpriorFamily, Program
 from saltus.model.layers import Activation, Layer, OperationKind, Parameter, Shape
-from saltus.model.priors import ARD, GammaPrecision, HalfCauchy, Horseshoe, Prior, Scale
+from saltus.model.priors import ARD, GammaPrecision, HalfCauchy, Horseshoe, Normal, Prior, Scale
 from saltus.model.specification import Specification
 
 MAX_WEIGHTS = 2**31 - 1
+EXTRAS, _EXTRAS_PRIOR = "likelihood", Normal(2.0)  # Stored fits do not spell this prior out.
 
 
 class Block(NamedTuple):
@@ -23,7 +24,7 @@ class Block(NamedTuple):
     start: int
     shape: Shape
     dims: tuple[str, ...]  # the names of its axes
-    role: str  # "weight" or "bias"; of scales, "group", "local" or "noise"
+    role: str  # "weight", "bias" or "extra"; of scales, "group", "local" or "noise"
     layer: int = ABSENT
     fan_in: int = 1
 
@@ -70,7 +71,7 @@ def resolve_priors(model: Specification, inputs: int, targets: TargetCoding) -> 
         count = targets.count if model.likelihood.scale_name else 0
         return Priors(groups, [given or HalfCauchy(1.0)] * count)
     name = "The likelihood's scale, over the sd of y,"
-    return Priors(groups, [arguments.positive(name, given / sd) for sd in targets.scaling.sd])
+    return Priors(groups, [arguments.positive(name, given / sd) for sd in targets.noise_unit])
 
 
 class _Builder:
@@ -151,6 +152,9 @@ def lower(
             dims = tuple(f"units_{k + (axis == 'output')}" for axis in each.axes)
             block = Block(builder.size, each.shape, dims, each.role, k, each.fan_in)
             builder.add_group(name, block, priors.groups[name])
+    if targets.extras:
+        block = Block(builder.size, (targets.extras,), ("extra",), "extra", k + 1)
+        builder.add_group(EXTRAS, block, _EXTRAS_PRIOR)
     if builder.size > MAX_WEIGHTS:
         raise MemoryError(
             f"{model.network} on {inputs} inputs makes {builder.size:,} weights, and the limit is "
@@ -173,6 +177,11 @@ def lower(
         stiffens=likelihood.stiffens(has_errors=False),
         discrete=likelihood.support.discrete,
         custom=likelihood if likelihood.user_code else None,
+        general=not likelihood.plain or (likelihood.user_code and several),
+        hurdle=likelihood.hurdle,
+        components=getattr(likelihood, "components", None) or 0,
+        extras=targets.extras,
+        knots=targets.knots(),
     )
     program = Program(
         np.array(builder.operations, kinds.OPERATION),

@@ -53,6 +53,11 @@ class Formula(NamedTuple):
     stiffens: bool = False
     discrete: bool = False
     custom: Any = None  # a user's likelihood, which the cpu backend turns into a `Callback`
+    general: bool = False
+    hurdle: bool = False
+    components: int = 0
+    extras: int = 0
+    knots: np.ndarray = np.empty((1, 0, 5))
 
 
 class Program(NamedTuple):

@@ -32,8 +32,8 @@ def to_datatree(fit: Fit, pointwise: bool) -> xarray.DataTree:
     if not isinstance(lowered, BoundModel):
         return xarray.DataTree.from_dict(groups)
     coding = lowered.targets
-    y = lowered.data.targets_and_weights()[0] * coding.scaling.sd + coding.scaling.center
-    y = y if coding.classes is None else coding.classes[y.astype(int)]
+    y = lowered.observed(lowered.data)[0]
+    y = y if coding.classes is None or np.isnan(y).any() else coding.classes[y.astype(int)]
     observed = (("row", "target"), y) if coding.count > 1 else (("row",), y[:, 0])
     groups["observed_data"] = xarray.Dataset({"y": observed})
     if pointwise:

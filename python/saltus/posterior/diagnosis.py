@@ -6,6 +6,8 @@ everything is judged on predictions and on the noise.
 Chains of a neural network settle in different modes, and seldom agree by R-hat's usual standard
 even when their pooled prediction is good. Two questions are therefore kept apart. Only the first,
 whether the pooled prediction is stable, decides whether a run warns.
+
+A sampler can run well on a model that is wrong, so the verdict also has the checks of checks.py.
 """
 
 import textwrap
@@ -13,7 +15,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from saltus.data.observations import Observations
 from saltus.data.rows import Data
+from saltus.posterior.checks import check_fit
 from saltus.posterior.convergence import Probe, agreement
 from saltus.posterior.fit import Fit
 
@@ -38,7 +42,7 @@ class Diagnosis:
     """A verdict on a run. Print it for plain words; it is true if ``ok``.
 
     Attributes:
-        problems: Each reason not to trust the predictions, with what to do next.
+        problems: Each reason not to trust the sampler, with what to do next.
         monte_carlo_error: How far the pooled prediction, or its noise, would move in another run,
             as a share of the predictive sd; the root mean square over rows.
         r_hat: The rank-normalised split R-hat of the prediction at each row that was checked.
@@ -50,6 +54,8 @@ class Diagnosis:
         frozen_chains: Chains that hardly ever moved.
         exact: Whether the method is asymptotically exact.
         origin: ``"chains"``, a ``"distribution"`` or an ``"optimum"``. Only chains can be checked.
+        misfits: Each way in which the predictions fail on targets that they have not seen.
+        checks: What else was found on such targets. It is empty if none were looked at.
     """
 
     problems: tuple[str, ...]
@@ -64,11 +70,13 @@ class Diagnosis:
     method: str
     exact: bool
     origin: str
+    misfits: tuple[str, ...] = ()
+    checks: tuple[str, ...] = ()
 
     @property
     def ok(self) -> bool:
         """Whether the pooled predictions can be trusted."""
-        return not self.problems
+        return not self.problems and not self.misfits
 
     @property
     def stable(self) -> bool:
@@ -89,7 +97,22 @@ class Diagnosis:
 
     def sentences(self) -> list[str]:
         """The verdict, and then its grounds."""
-        return self._on_chains() if self.origin == "chains" else self._on_approximation()
+        if self.origin != "chains":
+            found = [*self.misfits, *self.checks]
+            return (
+                ["The model does not fit the data."] * bool(self.misfits)
+                + found
+                + self._on_approximation()
+            )
+        if self.problems:
+            verdict = "The predictions cannot be trusted yet."
+        elif self.misfits:
+            verdict = "The predictions cannot be trusted: the model does not fit the data."
+        elif self.checks:
+            verdict = "The predictions can be trusted, on rows like those that were checked."
+        else:
+            verdict = "The sampler can be trusted. The model was not checked against data."
+        return [verdict, *self.problems, *self.misfits, *self.checks, *self._on_chains()]
 
     def __repr__(self) -> str:
         lines = self.sentences()
@@ -106,8 +129,7 @@ class Diagnosis:
         ]
 
     def _on_chains(self) -> list[str]:
-        verdict = "can be trusted." if self.ok else "cannot be trusted yet."
-        lines = [f"The predictions {verdict}", *self.problems]
+        lines = []
         if not np.isnan(self.monte_carlo_error):
             lines += [
                 f"Is the pooled prediction stable? {'Yes' if self.stable else 'No'}: its Monte "
@@ -136,7 +158,7 @@ class Diagnosis:
             f"{np.median(self.r_hat):.2f} at the median row and {np.max(self.r_hat):.2f} at the "
             f"worst{noise}{size}."
         )
-        if self.ok and not self.chains_agree:
+        if not self.problems and not self.chains_agree:
             text += (
                 " That is usual for a network, and pooling covers the differences. To lean on "
                 "epistemic_std or on single draws, run more chains and more draws."
@@ -188,7 +210,7 @@ def quick_problems(fit: Fit) -> tuple[str, ...]:
     return _problems(fit, Probe.of(fit, fit.data, rows=64, draws=64))[1]
 
 
-def diagnose(fit: Fit, data: Data) -> Diagnosis:
+def diagnose(fit: Fit, data: Data, held_out: Observations | None = None) -> Diagnosis:
     chains, draws = fit.weights.shape[:2]
     probe = Probe.of(fit, data, rows=128, draws=draws)
     error, problems = _problems(fit, probe)
@@ -198,7 +220,10 @@ def diagnose(fit: Fit, data: Data) -> Diagnosis:
     column = probe.means.mean(axis=(0, 1)).argmax(axis=-1) if labels else np.arange(rows) % columns
     r_hat, ess = agreement(probe.means[:, :, np.arange(rows), column], fit.superchains)
     noise_r_hat = agreement(probe.noise, fit.superchains)[0]
+    checks = check_fit(fit, data, held_out)
     return Diagnosis(
+        misfits=tuple(check.finding for check in checks if check.failed),
+        checks=tuple(check.finding for check in checks if not check.failed),
         problems=problems,
         monte_carlo_error=error,
         r_hat=r_hat,

@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from saltus.backends.contract import Pullback
+from saltus.backends.contract import Pullback, Readout
 from saltus.data.arrays import panel_runs
 from saltus.lowering.dense import dense_layers
 from saltus.posterior.fit import Fit
 from saltus.posterior.predictor import Predictor
 
 _PIECE_VALUES = 1 << 22
+_STEP = 2.0**-7
 
 
 def first_layer_reach(fit: Fit) -> np.ndarray:
@@ -20,6 +21,24 @@ def first_layer_reach(fit: Fit) -> np.ndarray:
     lengths = np.sqrt(np.einsum("cdio,cdio->cdi", weights, weights, dtype=np.float64))
     sds = fit.stored_summary.input_sds if fit.stored_summary else fit.data.input_sds(first.inputs)
     return lengths.mean(axis=(0, 1)) * sds
+
+
+def _mean_jacobian(piece: Predictor) -> np.ndarray:
+    """[draw, row, column, output]. Without a formula, by differences in the last biases."""
+    lowered, weights = piece.lowered, piece.draws.weights
+    if lowered.likelihood.plain:
+        return lowered.likelihood.mean_jacobian(piece.outputs(), lowered.targets.shifts)
+    last = dense_layers(lowered.program)[-1]
+    if not last.bias:
+        raise ValueError(f"With {lowered.likelihood}, a gradient needs a network with biases.")
+
+    def means(output: int, step: float) -> np.ndarray:
+        moved = weights.copy()
+        last.matrix(moved)[:, -1, output] += step
+        return replace(piece, draws=piece.draws._replace(weights=moved)).read(Readout.MEAN)
+
+    slopes = [(means(o, _STEP) - means(o, -_STEP)) / (2 * _STEP) for o in range(last.outputs)]
+    return np.stack(slopes, axis=-1)
 
 
 def input_gradients(predictor: Predictor) -> np.ndarray:
@@ -35,7 +54,7 @@ def input_gradients(predictor: Predictor) -> np.ndarray:
     width = program.hidden_units + predictor.columns * program.outputs
     for rows in panel_runs(predictor.data.rows, _PIECE_VALUES // (len(weights) * width)):
         piece = replace(predictor, data=predictor.data.part(rows))
-        jacobian = lowered.likelihood.mean_jacobian(piece.outputs(), lowered.targets.shifts)
+        jacobian = _mean_jacobian(piece)
         for column in range(predictor.columns):
             deltas = cotangents = np.ascontiguousarray(jacobian[:, :, column], np.float32)
             if program.hidden_units:
@@ -44,5 +63,5 @@ def input_gradients(predictor: Predictor) -> np.ndarray:
             result[:, rows, column] = deltas[..., : first.outputs] @ back
     result *= lowered.inputs.inverse_sd
     if lowered.targets.classes is None:
-        result *= lowered.targets.scaling.sd[:, None]
+        result *= lowered.targets.scaling.sd[: predictor.columns, None]
     return result

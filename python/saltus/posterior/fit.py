@@ -60,7 +60,7 @@ class Fit:
         lowered = self.lowered
         scales = {name: block.of(self.scales) for name, block in lowered.layout.scales.items()}
         if name := lowered.likelihood.scale_name:
-            noise = lowered.program.noise_scales(self.scales) * lowered.targets.scaling.sd
+            noise = lowered.program.noise_scales(self.scales) * lowered.targets.noise_unit
             scales[name] = noise.reshape(scales[name].shape)
         return scales
 
@@ -87,4 +87,6 @@ class Fit:
         return values.reshape(chains, draws, *values.shape[1:])
 
     def predictor(self, data: Data, chosen: np.ndarray | None = None) -> Predictor:
-        return Predictor(self.lowered, self.backend, self.draws(chosen), data)
+        return Predictor(
+            self.lowered, self.backend, self.draws(chosen), data, self.info.get("correlation")
+        )

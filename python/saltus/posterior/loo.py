@@ -11,7 +11,7 @@ import numpy as np
 
 from saltus.data.copies import multiplicities
 from saltus.data.observations import Selection
-from saltus.data.rows import Sparse
+from saltus.data.rows import Fact, Sparse
 from saltus.posterior.fit import Fit
 
 MIN_DRAWS = 50  # to fit a tail to
@@ -88,17 +88,18 @@ def _log_ratios(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def leave_one_out(fit: Fit) -> Loo:
     from scipy.special import logsumexp
 
-    data, scaling = fit.data, fit.lowered.targets.scaling
+    data = fit.data
     predictor, selection = fit.predictor(data), fit.lowered.selection or Selection(data.rows)
     draws = len(predictor.draws.weights)
     if draws < MIN_DRAWS:
         raise ValueError(f"loo needs at least {MIN_DRAWS} draws in all, but there are {draws}.")
-    y, weights = (each.astype(np.float64) for each in data.targets_and_weights())
+    y = np.nan_to_num(np.hstack(fit.lowered.observed(data)), nan=0, posinf=0, neginf=0)
+    weights = data.targets_and_weights()[1].astype(np.float64)
     # Where a weight above 1 stands for repeats of a row, one of them is left out.
     left_out = np.minimum(weights, 1) if selection.counted else weights
     if not selection.by_estimator and np.all(weights == 1):
         inputs = data.features.matrix() if isinstance(data.features, Sparse) else data.inputs()
-        left_out = multiplicities(inputs, y)
+        left_out = multiplicities(inputs, y, None if data.facts is None else data.fact(Fact.SIZE))
         weights = np.minimum(left_out, 1.0)
     pointwise, fitted, pareto_k = np.zeros((3, data.rows))
     for rows, piece in predictor.pieces():
@@ -112,7 +113,7 @@ def leave_one_out(fit: Fit) -> Loo:
 
     used = np.flatnonzero(weights)
     table = np.zeros((3 + y.shape[1], selection.given))
-    columns = pointwise, pareto_k, weights, *(scaling.center + scaling.sd * y).T
+    columns = pointwise, pareto_k, weights, *y.T
     table[:, selection.positions[used]] = np.array(columns)[:, used]
     return Loo(elpd, standard_error, p_loo, table[0], table[1], float(good_k), table[2], table[3:])
 

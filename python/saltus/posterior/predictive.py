@@ -11,7 +11,10 @@ from numpy.typing import ArrayLike
 
 from saltus import arguments
 from saltus.backends.contract import Readout
+from saltus.data.arrays import real_numbers, refuse
 from saltus.data.observations import Observations, check_order, read_column
+from saltus.posterior import copula
+from saltus.posterior.crps import crps
 from saltus.posterior.predictor import Predictor
 
 
@@ -22,8 +25,11 @@ class Predictive:
     targets, results gain an axis for them after the rows.
     """
 
-    def __init__(self, predictor: Predictor, index: Any = None) -> None:
-        self._predictor, self._index = predictor, index  # of X, if it had one
+    def __init__(self, predictor: Predictor, index: Any = None, **sizes: Any) -> None:
+        """``index`` is that of ``X``, and ``sizes`` are the rows' exposure or trials."""
+        self._predictor, self._index, self._sizes = predictor, index, sizes
+        if any(size is not None for size in sizes.values()):
+            self._predictor = self._observing(Observations(None))
         self._coding = predictor.lowered.targets
 
     @functools.cached_property
@@ -31,13 +37,14 @@ class Predictive:
         return self._predictor.moments()
 
     def _squeezed(self, values: np.ndarray, target_axis: int = -1) -> np.ndarray:
-        return values.squeeze(target_axis) if self._coding.count == 1 else values
+        return values.squeeze(target_axis) if self._coding.predicted == 1 else values
 
     def log_prob(self, y: ArrayLike) -> np.ndarray:
         """The log predictive density, or probability, of each row's targets together."""
         return self._observing(Observations(y)).log_prob()
 
     def _observing(self, given: Observations) -> Predictor:
+        given = given._replace(**self._sizes)
         check_order(self._index, **given._asdict())
         return self._predictor.observing(given)
 
@@ -57,16 +64,34 @@ def _tails(probability: float) -> np.ndarray:
 class NumericPredictive(Predictive):
     """Predictions of numbers or counts."""
 
-    def _in_data_units(self, values: np.ndarray) -> np.ndarray:
-        return self._squeezed(self._coding.scaling.center + self._coding.scaling.sd * values)
-
     def _sd(self, variance: np.ndarray) -> np.ndarray:
-        return self._squeezed(self._coding.scaling.sd * np.sqrt(variance))
+        return self._squeezed(self._coding.scaling.sd[: variance.shape[-1]] * np.sqrt(variance))
+
+    def _values(self, y: ArrayLike) -> np.ndarray:
+        """[row, target], from that or from one number."""
+        check_order(self._index, y=y)
+        shape = len(self), self._coding.predicted
+        values = np.full(shape, y) if np.ndim(y) == 0 else y
+        values = real_numbers(
+            "y", read_column("y", values, (len(self), self._predictor.lowered.program.inputs))
+        )
+        if values.size != shape[0] * shape[1]:
+            raise ValueError(f"y has shape {values.shape}, but the model has {shape[1]} target(s).")
+        refuse("y", values, np.isnan(values) & (values.ndim == 1), "is not a number")
+        return values.reshape(shape).astype(np.float64)
 
     @property
     def mean(self) -> np.ndarray:
         """The predictive mean."""
-        return self._in_data_units(self._moments[0])
+        scaling, own = self._coding.scaling, slice(self._coding.predicted)
+        mean = scaling.center[own] + scaling.sd[own] * self._moments[0]
+        if bounds := [warp.bounds for warp in self._coding.warps]:  # Rounding may cross one.
+            mean = mean.clip(*np.transpose(bounds))
+        return self._squeezed(mean)
+
+    @functools.cached_property
+    def median(self) -> np.ndarray:
+        return self.quantile(0.5)
 
     @property
     def std(self) -> np.ndarray:
@@ -86,7 +111,7 @@ class NumericPredictive(Predictive):
     def quantile(self, q: ArrayLike) -> np.ndarray:
         """Quantiles of a new observation. A sequence of ``q`` adds a first axis."""
         levels = np.array([arguments.fraction("q", level) for level in np.ravel(q)])
-        values = self._in_data_units(self._predictor.quantiles(levels))
+        values = self._squeezed(self._predictor.quantiles(levels))
         return values.reshape(np.shape(q) + values.shape[1:])
 
     def interval(self, probability: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
@@ -94,13 +119,27 @@ class NumericPredictive(Predictive):
         lower, upper = self.quantile(_tails(probability))
         return lower, upper
 
-    def log_prob(self, y: ArrayLike, y_error: ArrayLike | None = None) -> np.ndarray:
+    def cdf(self, y: ArrayLike) -> np.ndarray:
+        """The probability that a new observation is at most ``y``: one number, or one a row."""
+        values = self._values(y)
+        return self._squeezed(
+            self._predictor.by_rows(lambda rows, piece: piece.cdf(values[rows]).mean(axis=0))
+        )
+
+    def crps(self, y: ArrayLike) -> np.ndarray:
+        """The continuous ranked probability score, in the units of ``y``. Lower is better."""
+        return self._squeezed(crps(self._predictor, self._values(y)))
+
+    def log_prob(
+        self, y: ArrayLike, y_error: ArrayLike | None = None, *, y_upper: ArrayLike | None = None
+    ) -> np.ndarray:
         """The log predictive density, or probability, of each row's targets together.
 
         Args:
             y_error: The sd of a known measurement error in ``y``, which widens the density.
+            y_upper: Where it is above ``y``, the result is the log probability between the two.
         """
-        return self._observing(Observations(y, y_error=y_error)).log_prob()
+        return copula.log_prob(self._observing(Observations(y, None, y_error, y_upper)))
 
     def sample(self, n: int = 1, seed: int | None = None) -> np.ndarray:
         """``n`` simulated sets of observations, [n, rows]. Each is one function, plus noise.
@@ -116,15 +155,15 @@ class NumericPredictive(Predictive):
             batch = slice(first, first + len(predictor.draws.weights))
             draws = predictor.draws.some(chosen[batch])
             for rows, piece in replace(predictor, draws=draws).pieces():
-                samples[batch, rows] = self._coding.likelihood.simulate(random, *piece.parameters())
-        return self._in_data_units(samples)
+                samples[batch, rows] = piece.simulate(random)
+        return self._squeezed(samples)
 
 
 class ClassPredictive(Predictive):
     """Predictions of labels. Class axes come last, in the order of ``classes``."""
 
-    def __init__(self, predictor: Predictor, index: Any = None) -> None:
-        super().__init__(predictor, index)
+    def __init__(self, predictor: Predictor, index: Any = None, **sizes: Any) -> None:
+        super().__init__(predictor, index, **sizes)
         assert self._coding.classes is not None
         self.classes: np.ndarray = self._coding.classes
         # [row, target, class]. It reweights each draw's probabilities.

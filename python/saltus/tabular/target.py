@@ -17,21 +17,22 @@ def names_of(y: Any) -> list[Any]:
     return ["y" if name in (None, "") else name]
 
 
-def missing_rows(X: Any, y: np.ndarray, names: list[Any], missing_values: Any) -> np.ndarray:
-    """Marks the rows of ``y``, [rows] or [rows, targets], that hold a gap or a named code."""
+def missing_cells(X: Any, y: np.ndarray, names: list[Any], missing_values: Any) -> np.ndarray:
+    """[row, target]: marks the cells of ``y`` that hold a gap or a named code."""
     missing.check_names(missing_values, [*getattr(X, "columns", range(X.shape[1])), *names])
     columns = y.reshape(len(y), -1).T
-    gaps = pd.isna(columns).any(axis=0)
-    for name, column in zip(np.resize(np.array(names, object), len(columns)), columns, strict=True):
+    gaps = pd.isna(columns)
+    for k, name in enumerate(np.resize(np.array(names, object), len(columns))):
         if codes := missing.codes_for(missing_values, name):
-            gaps |= missing.marks(pd.Series(column), codes)
-    return gaps
+            gaps[k] |= missing.marks(pd.Series(columns[k]), codes)
+    return gaps.T
 
 
 def refuse_sentinels(y: np.ndarray, real_values: Any) -> None:
     """Only the user knows whether -999 in a numeric target was measured."""
     real = missing.as_numbers(missing.as_codes("real_values", real_values))
     for column in y.reshape(len(y), -1).T:
+        column = column[np.isfinite(column)]
         found = sentinels.in_target(column)
         if len(suspect := found[~missing.among(found, real)]):
             rest = column[~missing.among(column, found)]

@@ -124,6 +124,7 @@ class RowsOnWorkers(Cluster):
             raise ValueError(
                 f"X has shape {X.shape}, but the model needs (rows, {model.program.inputs})."
             )
+        model = model.reading(given)
         self.blocks[:] = [
             client.submit(
                 _prepared, block, model, given.of_rows(run), self.choice, pure=False, **at
@@ -137,8 +138,8 @@ class RowsOnWorkers(Cluster):
         inputs, unscaled = np.concatenate(samples), Scaling.identity(X.shape[1])
         some = np.flatnonzero(weights)[evenly_spaced(sum(counts), len(inputs))]
         here = replace(model, inputs=unscaled).join(inputs, given.of_rows(some), by_rows=False)
-        values = model.targets.encode(given.y, weights > 0)
-        data = here.data._replace(target_counts=model.targets.count_values(values, weights))
+        values = model.targets.encode(given.y, weights > 0, given.y_upper)
+        data = here.data._replace(target_counts=model.count_values(values, weights))
         fingerprint = hashlib.sha256("".join(prints).encode()).hexdigest()
         summary = DataSummary(sum(counts), inputs.std(axis=0, dtype=np.float64), fingerprint)
         return replace(here, inputs=model.inputs).holding(data, summary)

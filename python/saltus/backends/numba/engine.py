@@ -14,11 +14,11 @@ from saltus.backends.numba import adam, conditional, gibbs, network, samplers
 from saltus.backends.numba.conditional import Conditional
 from saltus.backends.numba.integrator import Integrator, stream_of
 from saltus.backends.numba.source import ALL_ROWS, TILE_ROWS, Batch, Source, Tile
-from saltus.backends.quantiles import search_quantiles
 from saltus.data.arrays import panel_runs
 from saltus.data.rows import Data
 from saltus.lowering.program import Program
 from saltus.model.layers import OperationKind
+from saltus.model.likelihoods.quantiles import by_bracketing
 
 _UNUSED = np.empty(0, dtype=np.float32)
 _PIECE_VALUES = 1 << 21
@@ -156,4 +156,7 @@ class NumbaEngine:
                 df, levels = summary.cdf_fit.df if summary.cdf_fit else 0, summary.levels[:, 0]
                 family = functools.partial(stats.t, df) if df else stats.norm
                 components = means, np.sqrt(aleatorics * (1 - 2 / df if df else 1))
-                summary.quantiles[:, rows] = search_quantiles(family, components, levels)
+                flat = [each.reshape(len(each), -1) for each in components]
+                weights = np.full(flat[0].shape, 1 / len(means))
+                found = by_bracketing(family, levels[:, None] + 0 * weights[0], weights, flat)
+                summary.quantiles[:, rows] = found.reshape(-1, *means.shape[1:])

@@ -11,7 +11,13 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 # Numba's cache notices changes only in a function's own file, so its name carries a checksum of all
 # the files whose functions, constants and records can be compiled into it.
 _PACKAGE = Path(__file__).parents[2]
-_SOURCES = "backends/numba/*.py", "backends/contract.py", "lowering/program.py", "model/**/*.py"
+_SOURCES = (
+    "backends/numba/*.py",
+    "backends/contract.py",
+    "data/rows.py",
+    "lowering/program.py",
+    "model/**/*.py",
+)
 _CHECKSUM = zlib.crc32(b"".join(p.read_bytes() for s in _SOURCES for p in sorted(_PACKAGE.glob(s))))
 
 

@@ -43,7 +43,7 @@ def _digamma(x: float) -> float:
 @kernel
 def precision_factors_out(formula: Formula) -> bool:
     """Whether the noise is normal, and the same for all rows."""
-    return formula.stiffens and formula.df == 0
+    return formula.stiffens and formula.df == 0 and not formula.general
 
 
 @kernel

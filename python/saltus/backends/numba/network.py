@@ -3,7 +3,7 @@
 import numpy as np
 
 from saltus.backends.contract import DROPOUT_RANGE, Readout
-from saltus.backends.numba import dense
+from saltus.backends.numba import dense, general
 from saltus.backends.numba import source as reader
 from saltus.backends.numba.formulas import activate
 from saltus.backends.numba.jit import kernel
@@ -81,12 +81,23 @@ def _load(program: Program, tile: Tile, source: Source, rows: np.ndarray) -> Non
         reader.gather_inputs(source, rows, inputs)
     reader.gather_panels(source.targets, rows, tile.targets)
     reader.gather_panels(source.errors, rows, tile.errors)
+    reader.gather_panels(source.facts, rows, tile.facts)
 
 
 @kernel
-def _score(program: Program, tile: Tile, outputs: np.ndarray, k: int, scale: float) -> None:
-    seen = Observed(k, scale, tile.targets[k], tile.errors[k])
-    score(program.likelihood, seen, outputs, tile.fits)
+def _extras(program: Program, weights: np.ndarray) -> np.ndarray:
+    return weights[len(weights) - program.likelihood.extras :]
+
+
+@kernel
+def _score(
+    program: Program, tile: Tile, outputs: np.ndarray, k: int, scale: float, weights: np.ndarray
+) -> None:
+    if program.likelihood.general:
+        general.score(program.likelihood, k, scale, tile, outputs, _extras(program, weights))
+    else:
+        seen = Observed(k, scale, tile.targets[k], tile.errors[k])
+        score(program.likelihood, seen, outputs, tile.fits)
 
 
 @kernel
@@ -110,7 +121,7 @@ def log_likelihood(
         uniforms = batch.uniforms[first // PANEL_ROWS * _hidden_units(program) :]
         outputs = _forward(program, tile, source, rows, weights, uniforms, batch.threshold)
         for k in range(len(noise)):
-            _score(program, tile, outputs, k, noise[k])
+            _score(program, tile, outputs, k, noise[k], weights)
             fit = slope = 0.0
             for r in range(len(rows)):
                 fit += row_weights[r] * tile.fits[0, r]
@@ -122,6 +133,9 @@ def log_likelihood(
                 for r in range(len(rows)):
                     deltas[r] *= row_weights[r]
             _backward(program, tile, source, rows, weights, gradient)
+            for e, slopes in enumerate(tile.by_extras):
+                for r in range(len(rows)):
+                    _extras(program, gradient)[e] += row_weights[r] * slopes[r]
 
 
 @kernel
@@ -144,14 +158,23 @@ def forward(
             for column in range(out.shape[2]):
                 wanted[r, column] = outputs[column, r] if readout == Readout.OUTPUTS else 0
         for k in range(noise.shape[1]):
-            if readout == Readout.LOG_LIKELIHOOD:
-                _score(program, tile, outputs, k, noise[draw, k])
+            if readout in (Readout.LOG_LIKELIHOOD, Readout.SLOPES):
+                _score(program, tile, outputs, k, noise[draw, k], weights[draw])
                 for r in range(len(rows)):
                     wanted[r, 0] += tile.fits[0, r]
             elif readout != Readout.OUTPUTS:
                 means = wanted if readout == Readout.MEAN else unwanted
                 aleatorics = unwanted if readout == Readout.MEAN else wanted
-                predict(program.likelihood, k, noise[draw, k], outputs, means, aleatorics)
+                formula, scale = program.likelihood, noise[draw, k]
+                if formula.general:
+                    extras = _extras(program, weights[draw])
+                    general.predict(formula, k, scale, tile, outputs, extras, means, aleatorics)
+                else:
+                    predict(formula, k, scale, outputs, means, aleatorics)
+        for r in range(len(rows) if readout == Readout.SLOPES else 0):
+            for c in range(out.shape[2]):
+                extra = c - len(outputs)
+                wanted[r, c] = outputs[c, r] if extra < 0 else tile.by_extras[extra, r]
 
 
 @kernel

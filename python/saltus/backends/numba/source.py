@@ -8,7 +8,7 @@ from saltus.backends.contract import DROPOUT_RANGE, Batching, Chains
 from saltus.backends.numba import random
 from saltus.backends.numba.jit import kernel
 from saltus.data.arrays import PANEL_ROWS
-from saltus.data.rows import Data, Sparse, Strided
+from saltus.data.rows import Data, Fact, Sparse, Strided
 from saltus.lowering.program import Program
 
 TILE_ROWS = 8 * PANEL_ROWS
@@ -33,6 +33,7 @@ class Source(NamedTuple):
     offsets: np.ndarray
     targets: np.ndarray
     errors: np.ndarray
+    facts: np.ndarray
 
     @classmethod
     def of(cls, data: Data) -> "Source":
@@ -55,6 +56,7 @@ class Source(NamedTuple):
             _NO_FLOATS if sparse.offsets is None else sparse.offsets,
             _NO_PANELS if data.targets is None else data.targets,
             _NO_PANELS if data.errors is None else data.errors,
+            _NO_PANELS if data.facts is None else data.facts,
         )
 
 
@@ -68,6 +70,8 @@ class Tile(NamedTuple):
     targets: np.ndarray  # [target + 1, TILE_ROWS]
     errors: np.ndarray  # [target, TILE_ROWS]
     fits: np.ndarray  # [2, TILE_ROWS]
+    facts: np.ndarray  # [fact * targets + target, TILE_ROWS]
+    by_extras: np.ndarray  # [extra, TILE_ROWS]
 
     @classmethod
     def of(cls, program: Program, source: Source) -> "Tile":
@@ -78,7 +82,9 @@ class Tile(NamedTuple):
         product = max(program.size, int(heights[1:].max()) * TILE_ROWS)
         shapes = starts[-1], starts[-1], product, (targets + 1, TILE_ROWS), (targets, TILE_ROWS)
         values, slopes, products, seen, errors = (np.zeros(n, dtype=np.float32) for n in shapes)
-        return cls(starts, values, slopes, products, seen, errors, np.zeros((2, TILE_ROWS)))
+        fits, by_extras = (np.zeros((n, TILE_ROWS)) for n in (2, program.likelihood.extras))
+        facts = np.ones((len(Fact) * targets, TILE_ROWS), dtype=np.float32)
+        return cls(starts, values, slopes, products, seen, errors, fits, facts, by_extras)
 
 
 @kernel

@@ -1,6 +1,7 @@
 """Labels, whose outputs are logits."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -46,3 +47,30 @@ class Categorical(Likelihood):
 
         proba = special.softmax(outputs, axis=-1)
         return proba[..., None] * (np.eye(proba.shape[-1]) - proba[..., None, :])
+
+
+@dataclass(frozen=True)
+class Ordinal(Likelihood):
+    """Ordered labels, by the ordered logit. A larger output makes the later ones more likely.
+
+    Args:
+        order: The labels, from first to last. By default, numbers are sorted, and an ordered
+            categorical keeps its order.
+    """
+
+    order: tuple[Any, ...] | None = None
+    family = LikelihoodFamily.ORDINAL
+    support, several_targets, plain = LABELS, False, False
+
+    def __post_init__(self) -> None:
+        if self.order is not None:
+            object.__setattr__(self, "order", tuple(np.asarray(self.order, dtype=object).tolist()))
+            if len(set(self.order)) != len(self.order):
+                raise ValueError(f"order names a label twice: {self.order}.")
+
+    def extra_count(self, targets: int, classes: int) -> int:
+        return classes - 1
+
+    def named_extras(self, extras: Array, sd: Array, floors: Array) -> dict[str, Array]:
+        gaps = np.exp(extras[..., 1:].clip(-30, 30)) * 4 / (extras.shape[-1] + 1)
+        return {"cut_points": np.concatenate([extras[..., :1] - 2, gaps], axis=-1).cumsum(axis=-1)}

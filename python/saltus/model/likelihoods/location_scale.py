@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from saltus import arguments
-from saltus.model.likelihoods.base import Array, Likelihood, LikelihoodFamily, bounded_exp
+from saltus.model.likelihoods.base import Array, Likelihood, LikelihoodFamily, Outputs, bounded_exp
 from saltus.model.priors import Scale, check_df
 
 # Of the target's sd. Below this, noise is lost in float32 rounding within a few layers.
-_SMALLEST_NOISE = 1e-4
+SMALLEST_NOISE = 1e-4
 # Where one value has this share of the rows, as zero often does, the least noise is larger.
 _ATOM_SHARE, _ATOM_NOISE = 0.1, 0.02
 _ROWS_FOR_RESOLUTION = 1 << 20
 
 
-def _resolution(values: Array) -> float:
+def resolution(values: Array) -> float:
     """The spacing of the grid that sorted, distinct values lie on, or 0 if there is none."""
     gaps = np.diff(values.astype(np.float64))
     if len(gaps) == 0:
@@ -26,22 +26,26 @@ def _resolution(values: Array) -> float:
     return float(gaps.min()) if on_grid else 0.0
 
 
+def rounding_floors(y: Array, weights: Array, sd: Array) -> Array:
+    """The sd of the rounding error.
+
+    Without a floor, a network that fits tied targets or repeated rows exactly drives the noise to
+    zero, and gives every other value no probability.
+    """
+    some = slice(None, None, len(y) // _ROWS_FOR_RESOLUTION + 1)
+    found = [np.unique(column[weights[some] > 0], return_counts=True) for column in y[some].T]
+    rounding = np.array([resolution(values) for values, _ in found]) / np.sqrt(12)
+    atom = [n.max(initial=0) > max(_ATOM_SHARE * n.sum(), 4) and len(n) > 1 for _, n in found]
+    return np.maximum(rounding, np.where(atom, _ATOM_NOISE, SMALLEST_NOISE) * sd)
+
+
 class LocationScale(Likelihood):
     df: float | None = None  # normal without one
     family = LikelihoodFamily.LOCATION_SCALE
-    location_scale = True
+    location_scale, columns = True, ("y_error", "y_upper")
 
     def floors(self, y: Array, weights: Array, sd: Array) -> Array:
-        """The sd of the rounding error.
-
-        Without a floor, a network that fits tied targets or repeated rows exactly drives the noise
-        to zero, and gives every other value no probability.
-        """
-        some = slice(None, None, len(y) // _ROWS_FOR_RESOLUTION + 1)
-        found = [np.unique(column[weights[some] > 0], return_counts=True) for column in y[some].T]
-        rounding = np.array([_resolution(values) for values, _ in found]) / np.sqrt(12)
-        atom = [n.max(initial=0) > max(_ATOM_SHARE * n.sum(), 4) and len(n) > 1 for _, n in found]
-        return np.maximum(rounding, np.where(atom, _ATOM_NOISE, _SMALLEST_NOISE) * sd)
+        return rounding_floors(y, weights, sd)
 
     def stiffens(self, has_errors: bool) -> bool:
         return self.additive_noise and not (has_errors and self.df is None)
@@ -106,9 +110,9 @@ class Heteroscedastic(LocationScale):
     def output_units(self, center: Array, sd: Array, bias: bool) -> tuple[Any, Any]:
         return np.r_[center, np.log(sd) * bias], np.r_[sd, np.ones_like(sd)]
 
-    def parameters(self, outputs: Array, noise: Array, shifts: Array) -> tuple[Array, ...]:
-        mean, log_scale = np.split(outputs, 2, axis=-1)
-        return mean, np.sqrt(bounded_exp(2 * log_scale) + noise**2)
+    def parameters(self, at: Outputs) -> tuple[Array, ...]:
+        mean, log_scale = np.split(at.values, 2, axis=-1)
+        return mean, np.sqrt(bounded_exp(2 * log_scale) + at.noise**2)
 
     def information(self, outputs: Array, variance: Array, shifts: Array) -> Array:
         learned, tails = bounded_exp(2 * outputs[:, len(shifts) :]), 1 / (self.df or np.inf)

@@ -1,0 +1,146 @@
+"""Finds a target's bounds, point masses, whole numbers and skew, and makes a warp of them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from saltus.data.warp import NARROW, STEPS, Warp
+from saltus.model.likelihoods.location_scale import SMALLEST_NOISE, resolution
+from saltus.model.likelihoods.mixture import LOGISTIC_SD
+
+_KNOTS, _MOST_ROWS = 20, 1 << 17
+# A point mass has so many rows, and is so many times as common as the values around it.
+_ATOM_ROWS, _ATOM_SHARE, _ATOM_EXCESS, _MOST_ATOMS = 4, 0.02, 4, 12
+# A wild value lies this many times the others' range beyond them.
+_WILD_GAP, _WILD_SHARE = 100, 0.01
+# Values whose 97th percentile is this many times their median get a log scale. With less skew a
+# mixture does as well without one, and its mean is steadier.
+_SKEWED = 12
+_LEAST_STEP = 1e-3  # between latent knots
+
+
+class Shape(NamedTuple):
+    values: np.ndarray  # the distinct ones that are not wild
+    rows: np.ndarray  # how many hold each
+    whole: bool
+    atoms: np.ndarray  # a mask
+    bounds: tuple[float, float]
+    reach: tuple[float, float]
+
+
+def _reach(y: np.ndarray) -> tuple[float, float]:
+    """Of sorted values."""
+    most = max(int(_WILD_SHARE * len(y)), 1)
+    ends = []
+    for side in (-y[::-1], y):
+        top = side[-most - 1 :]
+        ranges = top[:-1] - side[most]
+        # Among mostly equal values, the first that differs is no outlier.
+        wild = (np.diff(top) > _WILD_GAP * ranges) & (top[:-1] > np.median(side)) & (ranges > 0)
+        ends.append(float((top[:-1] + ranges / 4)[np.argmax(wild)]) if wild.any() else np.inf)
+    return -ends[0], ends[1]
+
+
+def _atoms(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    total = rows.sum()
+    if len(rows) <= _MOST_ATOMS and total >= 10 * len(rows):
+        return np.ones(len(rows), dtype=bool)
+    # Less will do at an end, where a limit of the instrument piles rows up, and at zero.
+    special = (values == 0) | np.isin(values, values[[0, -1]])
+    atoms = rows >= np.maximum(_ATOM_ROWS, _ATOM_SHARE * total / np.where(special, 4, 1))
+    for at in np.flatnonzero(atoms):
+        around = np.r_[rows[max(at - 5, 0) : at], rows[at + 1 : at + 6]]
+        atoms[at] = rows[at] >= _ATOM_EXCESS * np.median(around)
+    atoms[np.argsort(-rows * atoms, kind="stable")[_MOST_ATOMS:]] = False
+    return atoms
+
+
+def examine(y: np.ndarray) -> Shape:
+    """``y`` holds one target's finite values."""
+    low, high, whole = y.min(), y.max(), bool(np.all(y % 1 == 0) and np.abs(y).max() < 2**50)
+    y = np.sort(y[:: len(y) // _MOST_ROWS + 1])
+    reach = _reach(y) if len(y) >= 30 else (-np.inf, np.inf)
+    values, rows = np.unique(y[(y >= reach[0]) & (y <= reach[1])], return_counts=True)
+    if len(values) < 2:
+        return Shape(values, rows, False, rows < 0, (-np.inf, np.inf), (-np.inf, np.inf))
+    atoms, bounds = _atoms(values, rows), [-np.inf, np.inf]
+    if low >= 0 or high <= 0:
+        bounds[int(low < 0)] = 0.0
+    if low >= 0 and 0.5 < high <= 1:
+        bounds[1] = 1.0
+    for end, extreme in ((0, low), (-1, high)):
+        # A common value with none beyond it is a limit. The last of a thinning tail is not.
+        piled = rows[end] >= max(10, _ATOM_SHARE * rows.sum()) and rows[end] > rows[3 * end + 1] / 3
+        if values[end] == extreme and (piled if whole else atoms[end]):
+            bounds[end] = float(extreme)
+    return Shape(values, rows, whole, atoms & (not whole), (bounds[0], bounds[1]), reach)
+
+
+def _score(shape: Shape, at: float, inclusive: bool) -> float:
+    """The logistic score of the share of rows below a value, or up to it."""
+    total = shape.rows.sum()
+    below = shape.rows[shape.values <= at if inclusive else shape.values < at].sum()
+    return np.log((below + 0.5) / (total - below + 0.5)) / LOGISTIC_SD
+
+
+def _curve(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """Rising knots of the target, and their latent values, before any point mass."""
+    values, rows = shape.values, shape.rows
+    ends = np.where(np.isfinite(shape.bounds), shape.bounds, values[[0, -1]])
+    knots = latent = ends
+    usual = ~shape.atoms & (values != shape.bounds[0])
+    usual = usual if usual.sum() > 2 else rows > 0
+    options: dict[str, Any] = {"weights": rows[usual], "method": "inverted_cdf"}
+    low, median, high, top = np.quantile(values[usual], [0.02, 0.5, 0.97, 0.99], **options)
+    if ends[0] >= 0 and high > _SKEWED * median > 0:
+        offset = 0.5 if shape.whole else max(low / 4, 1e-12 * median)
+        knots = np.geomspace(ends[0] + offset, top + offset, _KNOTS) - offset
+        knots = np.unique(np.r_[ends[0], knots[1:-1], top, ends[1]])
+        latent = np.log(np.minimum(knots, top) + offset) + np.maximum(knots - top, 0) / (
+            top + offset
+        )
+    seen = np.interp(values[usual], knots, latent)
+    return knots, latent / np.sqrt(np.cov(seen, fweights=rows[usual], ddof=0))
+
+
+def _first_step(shape: Shape) -> float:
+    """Where the run of whole numbers with the most rows starts, unless none has many."""
+    totals = np.r_[0, shape.rows.cumsum()]
+    within = totals[shape.values.searchsorted(shape.values + STEPS)] - totals[:-1]
+    return float(shape.values[np.argmax(within)]) if within.max() > totals[-1] / 10 else np.inf
+
+
+def _floor(shape: Shape, knots: np.ndarray, latent: np.ndarray) -> float:
+    """The sd of the rounding error, in latent units. Whole numbers have their own intervals."""
+    if len(values := shape.values[~shape.atoms]) < 2:
+        return SMALLEST_NOISE
+    stretch = np.ptp(np.interp(values, knots, latent)) / np.ptp(values)
+    rounding = resolution(values) / np.sqrt(12) * stretch
+    return max(min(rounding, NARROW / 2) if shape.whole else rounding, SMALLEST_NOISE)
+
+
+def fit_warp(y: np.ndarray) -> tuple[Warp, float]:
+    """With the least sd that the latent noise should have."""
+    shape = examine(y)
+    values, rows = shape.values, shape.rows
+    if len(values) < 2:
+        knots = values[0] + np.array([0, abs(values[0]) or 1])
+        return Warp(
+            np.arange(2.0), knots, shape.bounds, values[:0], None, shape.reach
+        ), SMALLEST_NOISE
+    knots, latent = _curve(shape)
+    atoms = values[shape.atoms]
+    if shape.atoms.all():
+        knots = np.unique(np.r_[knots[[0, -1]], atoms])
+        latent = _LEAST_STEP * np.arange(len(knots))
+    # A point mass inside the bounds is a flat piece, as long as its share calls for.
+    for atom in atoms[~np.isin(atoms, shape.bounds)]:
+        length = _score(shape, atom, True) - _score(shape, atom, False)
+        here, below, above = np.interp(atom, knots, latent), knots < atom, knots > atom
+        latent = np.r_[latent[below], here, here + length, latent[above] + length]
+        knots = np.r_[knots[below], atom, atom, knots[above]]
+    latent -= np.average(np.interp(values, knots, latent), weights=rows)
+    first_step = _first_step(shape) if shape.whole else None
+    return Warp(latent, knots, shape.bounds, atoms, first_step, shape.reach), _floor(
+        shape, knots, latent
+    )
