@@ -10,7 +10,7 @@ from enum import IntEnum
 import pytest
 
 from saltus.backends import contract
-from saltus.data.rows import ELEMENTS
+from saltus.data import rows
 from saltus.lowering import program
 from saltus.model import layers, priors
 from saltus.model.likelihoods import base
@@ -73,18 +73,19 @@ def test_the_core_includes_no_network_and_kernels_no_bindings():
 
 def test_enumerations_are_the_same_in_both_languages():
     text = "".join(path.read_text() for path in (ROOT / "cpp").rglob("*.hpp"))
+    text = re.sub("//.*", "", text)
     native = {
         name: re.findall(r"\w+", members)
         for name, members in re.findall(r"enum class (\w+) \{([^}]*),\s*count\s*\}", text)
     }
     python = {
         kind.__name__: [kind(code).name.lower() for code in range(len(kind))]
-        for module in (contract, program, layers, priors, base)
+        for module in (contract, program, rows, layers, priors, base)
         for kind in vars(module).values()
         if isinstance(kind, type) and issubclass(kind, IntEnum) and len(kind)
     }
     assert native == python | {
-        "Element": list(map(str, ELEMENTS)),
+        "Element": list(map(str, rows.ELEMENTS)),
         "Statistic": list(contract.STATISTICS),
     }
 

@@ -28,7 +28,7 @@ class Calibration(NamedTuple):
 def _of_intervals(
     predictive: NumericPredictive, lower: np.ndarray, upper: np.ndarray
 ) -> Calibration:
-    """A value with a mass of its own, or a censored one, counts by the share of that mass inside."""
+    """A censored value, or one with a mass of its own, counts by the share of its mass inside."""
     above = predictive.cdf(upper).ravel()
     below = predictive.cdf(np.nextafter(lower, -np.inf)).ravel()
     low, high = (1 - _LEVELS[:, None]) / 2, (1 + _LEVELS[:, None]) / 2

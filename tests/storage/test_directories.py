@@ -244,8 +244,8 @@ def test_more_effort_keeps_the_method_that_the_run_began_with(tmp_path):
     x, y = sine(20_000)
     settings = {"directory": tmp_path, "hidden_layer_sizes": (4,)}
     first = quick(sl.BNNRegressor, x, y, effort=0.001, **settings)
-    longer = quick(sl.BNNRegressor, x, y, effort=0.03, resume=True, **settings)
-    assert quick(sl.BNNRegressor, x, y, effort=0.03, hidden_layer_sizes=(4,)).method_ == "MAMS"
+    longer = quick(sl.BNNRegressor, x, y, effort=0.06, resume=True, **settings)
+    assert quick(sl.BNNRegressor, x, y, effort=0.06, hidden_layer_sizes=(4,)).method_ == "MAMS"
     assert first.method_ == longer.method_ == "SGHMC"
     assert longer.posterior_.draws > first.posterior_.draws
 

@@ -77,7 +77,7 @@ def test_a_file_holds_no_rows_and_takes_them_back_for_loo(tmp_path):
         posterior = sample(SMALL, *sine(rows), sl.HMC(steps=2), warmup=5, draws=20)
         loaded = reloaded(posterior, tmp_path)
         sizes.append((tmp_path / "model.saltus").stat().st_size)
-    assert sizes[1] < sizes[0] + 100
+    assert sizes[1] < sizes[0] + 1000  # for the words of the verdict
     with pytest.raises(ValueError, match="with_data"):
         loaded.loo()
     with pytest.raises(ValueError, match=r"other data.*it had 30,000 rows"):

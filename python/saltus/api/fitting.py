@@ -80,6 +80,8 @@ class Job(NamedTuple):
     def _started(self, start: Plan, plan: Plan, init: Any, seed: int) -> tuple["Job", Fit]:
         bound = self.bound
         first = self._replace(bound=pilot.with_constant_noise(bound) if plan.pilot else bound)
+        if plan.pilot and init is not None:
+            init = pilot.carried_over(init, first.bound, seed)
         try:
             fit = first._replace(advice=None).fit(start, init, seed)._fit
         except KeyboardInterrupt:

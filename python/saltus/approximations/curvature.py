@@ -2,8 +2,9 @@
 
 That matrix is the sum over rows of J' F J, where J is the outputs' Jacobian in the weights and F
 the likelihood's Fisher information in the outputs. For a dense layer, a row of J is the outer
-product of the layer's inputs and its deltas, and ``pullback`` gives both. On the kernels' general path,
-the outer product of a row's own slopes stands in for F, and the extras are one more layer of biases.
+product of the layer's inputs and its deltas, and ``pullback`` gives both. On the kernels' general
+path, the outer product of a row's own slopes stands in for F, and the extras are one more layer of
+biases.
 """
 
 import functools

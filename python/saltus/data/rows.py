@@ -205,8 +205,8 @@ class DataSummary(NamedTuple):
         if other.fingerprint != self.fingerprint:
             raise ValueError(
                 f"{subject} was fitted to other data. Give the same X, y and the columns "
-                f"beside them, in the same order: it had {self.rows:,} rows that count, and these are "
-                f"{other.rows:,}."
+                f"beside them, in the same order: it had {self.rows:,} rows that count, and these "
+                f"are {other.rows:,}."
             )
 
 

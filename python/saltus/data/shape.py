@@ -11,8 +11,9 @@ from saltus.model.likelihoods.mixture import LOGISTIC_SD
 _KNOTS, _MOST_ROWS = 20, 1 << 17
 # A point mass has so many rows, and is so many times as common as the values around it.
 _ATOM_ROWS, _ATOM_SHARE, _ATOM_EXCESS, _MOST_ATOMS = 4, 0.02, 4, 12
-# A wild value lies this many times the others' range beyond them.
-_WILD_GAP, _WILD_SHARE = 100, 0.01
+# A wild value is one of so few rows. It lies many times the others' range beyond them or, on a
+# scale that makes even heavy tails exponential, many times the usual excess of their top tenth.
+_WILD_ROWS, _WILD_SHARE, _WILD_RANGES, _WILD_EXCESSES = 2, 1e-3, 100, 8
 # Values whose 97th percentile is this many times their median get a log scale. With less skew a
 # mixture does as well without one, and its mean is steadier.
 _SKEWED = 12
@@ -30,13 +31,19 @@ class Shape(NamedTuple):
 
 def _reach(y: np.ndarray) -> tuple[float, float]:
     """Of sorted values."""
-    most = max(int(_WILD_SHARE * len(y)), 1)
-    ends = []
-    for side in (-y[::-1], y):
-        top = side[-most - 1 :]
+    most, ends, values = max(int(_WILD_SHARE * len(y)), _WILD_ROWS), [], np.unique(y)
+    if len(values) < 15 * most:
+        return -np.inf, np.inf
+    low, middle, high = np.quantile(values, [0.25, 0.5, 0.75])
+    for sign in (-1, 1):
+        side = (sign * y)[::sign]
+        tail = np.arcsinh(
+            (side[-max(len(values) // 10, 20) - most :] - sign * middle) / (high - low)
+        )
+        top, excess = side[-most - 1 :], np.mean(tail[:-most] - tail[0])
         ranges = top[:-1] - side[most]
-        # Among mostly equal values, the first that differs is no outlier.
-        wild = (np.diff(top) > _WILD_GAP * ranges) & (top[:-1] > np.median(side)) & (ranges > 0)
+        wild = np.diff(top) > _WILD_RANGES * ranges
+        wild |= (np.diff(tail[-most - 1 :]) > _WILD_EXCESSES * excess) & (np.diff(top) > ranges)
         ends.append(float((top[:-1] + ranges / 4)[np.argmax(wild)]) if wild.any() else np.inf)
     return -ends[0], ends[1]
 
@@ -59,7 +66,7 @@ def examine(y: np.ndarray) -> Shape:
     """``y`` holds one target's finite values."""
     low, high, whole = y.min(), y.max(), bool(np.all(y % 1 == 0) and np.abs(y).max() < 2**50)
     y = np.sort(y[:: len(y) // _MOST_ROWS + 1])
-    reach = _reach(y) if len(y) >= 30 else (-np.inf, np.inf)
+    reach = _reach(y)
     values, rows = np.unique(y[(y >= reach[0]) & (y <= reach[1])], return_counts=True)
     if len(values) < 2:
         return Shape(values, rows, False, rows < 0, (-np.inf, np.inf), (-np.inf, np.inf))

@@ -70,13 +70,17 @@ class TargetCoding:
         return (self.predicted,) * (self.predicted > 1) + by_class
 
     @property
+    def class_count(self) -> int:
+        return 0 if self.classes is None else len(self.classes)
+
+    @property
     def outputs(self) -> int:
         """Of the network."""
-        return self.likelihood.output_count(self.count, np.size(self.classes))
+        return self.likelihood.output_count(self.count, self.class_count)
 
     @property
     def extras(self) -> int:
-        return self.likelihood.extra_count(self.count, np.size(self.classes))
+        return self.likelihood.extra_count(self.count, self.class_count)
 
     def encode(
         self, y: np.ndarray, used: np.ndarray | None = None, upper: Any = None
@@ -97,7 +101,7 @@ class TargetCoding:
 
 
 def gaps_in(y: np.ndarray | None) -> np.ndarray | None:
-    """Marks the missing ones of several targets, in rows that have another. None if there are none."""
+    """Marks the missing ones of several targets, if any, in rows that have another."""
     if y is None or y.ndim < 2 or y.dtype.kind not in "fO":
         return None
     gaps = np.isnan(y) if y.dtype.kind == "f" else np.vectorize(_is_missing)(y)

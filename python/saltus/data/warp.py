@@ -60,12 +60,6 @@ class Warp:
         """The latent value below which the target is at most ``y``."""
         return self._inverse(np.floor(y) + 0.5 if self.whole else y, highest=True)[0]
 
-    def covers(self, y: np.ndarray) -> bool:
-        inside = (y >= max(self.bounds[0], self.reach[0])) & (
-            y <= min(self.bounds[1], self.reach[1])
-        )
-        return bool(np.all(inside & ((y % 1 == 0) | (not self.whole))))
-
     def ends(self, lower: np.ndarray, upper: np.ndarray) -> tuple[np.ndarray, ...]:
         """The latent ends of an observation and, where they meet, what its log density gains.
 

@@ -25,8 +25,7 @@ from saltus.fitting.start import with_inputs
 from saltus.io import schema
 from saltus.io.container import FilePath
 from saltus.io.directory import Directory
-from saltus.lowering.binding import BoundModel, LoweredModel, lower_to_data
-from saltus.lowering.lower import lower
+from saltus.lowering.binding import BoundModel, lower_to_data
 from saltus.model.likelihoods.base import Likelihood
 from saltus.posterior.fit import Fit
 from saltus.tabular import encoder_from_records, target
@@ -65,11 +64,11 @@ class Estimator(BaseEstimator):
     client: Any = None
     _task: ClassVar[str]
 
-    def _checked_targets(self, y: np.ndarray) -> np.ndarray:
+    def _checked_targets(self, given: Observations) -> np.ndarray:
         raise NotImplementedError
 
     def _likelihood(self, rows: Rows, before: Likelihood | None) -> tuple[Likelihood, int]:
-        """With the targets or classes that it predicts. ``before`` is that of a fit to go on from."""
+        """With how many targets or classes it has. ``before`` is that of a fit to go on from."""
         raise NotImplementedError
 
     def _y_scaling(self, given: Observations) -> Scaling | None:
@@ -114,7 +113,7 @@ class Estimator(BaseEstimator):
         names, order = target.names_of(given.y), declared_order(given.y)
         given = given._replace(y=self._as_given(given.y))
         rows = Rows.usable(self._table(X), given, counts, names, self.missing_values)
-        rows = rows.with_y(self._checked_targets(rows.given.y))._replace(order=order)
+        rows = rows.with_y(self._checked_targets(rows.given))._replace(order=order)
         if counts is not None:
             return rows
         return rows.without_copies(self._encoded(rows), self._task == "classification")
@@ -154,7 +153,9 @@ class Estimator(BaseEstimator):
     def _model(self, rows: Rows, inputs: Any, earlier: Posterior | None, stored: Any) -> Model:
         if self.likelihood is not None:
             arguments.instance("likelihood", self.likelihood, Likelihood, "likelihoods.Gaussian()")
-        before = stored.lowered.likelihood if stored else earlier and earlier.model.likelihood
+        before = stored and stored.lowered.likelihood
+        if earlier is not None and not (stored or earlier._fit.lowered.targets.warps):
+            before = earlier.model.likelihood
         likelihood, outputs = self._likelihood(rows, before)
         default = defaults.model(inputs, likelihood, outputs) if earlier is None else earlier.model
         given = {"hidden": self.hidden_layer_sizes, "activation": self.activation}
@@ -183,13 +184,14 @@ class Estimator(BaseEstimator):
             method.check(model)
         y_scaling = earlier._fit.lowered.targets.scaling if earlier else self._y_scaling(given)
         lowered = lower_to_data(model, Scaling.identity(inputs.shape[1]), given, None, y_scaling)
-        if earlier is not None:
-            lowered = _with_earlier_warps(lowered, earlier._fit.lowered, given)
         if stored is not None:
             _check_same_run(stored, model, method, seed)
             lowered, method = stored.lowered, stored.state.sampler
         lowered = replace(lowered, unit_inputs=True, selection=selection)
         bound = backend.bind(lowered, inputs, given, by_rows=True)
+        for warp in bound.targets.warps:
+            if np.isfinite(warp.reach).any():
+                warn(f"The target is {warp.describe()}. Name a likelihood if that size is real.")
         start = None
         if earlier is not None:
             _check_same_shape(bound, earlier)
@@ -269,22 +271,6 @@ def _check_same_run(stored: Directory, model: Model, method: Any, seed: int) -> 
         raise ValueError(f"The run in {stored.path} has another model, method or seed: {began}.")
 
 
-def _with_earlier_warps(new: LoweredModel, old: LoweredModel, given: Observations) -> LoweredModel:
-    """The old weights suit the old warps, which stay unless they would clip or round a new target."""
-    columns = given.y.reshape(len(given.y), -1).T
-    if not new.targets.warps or (new.likelihood, len(columns)) != (
-        old.likelihood,
-        old.targets.count,
-    ):
-        return new
-    if not all(
-        warp.covers(y[np.isfinite(y)]) for warp, y in zip(old.targets.warps, columns, strict=True)
-    ):
-        return new
-    program, layout = lower(new.specification, new.priors, new.program.inputs, old.targets)
-    return replace(new, targets=old.targets, program=program, layout=layout)
-
-
 def _check_same_shape(bound: BoundModel, earlier: Posterior) -> None:
     classes = bound.targets.classes
     if classes is not None and not np.array_equal(classes, np.asarray(earlier.classes)):
@@ -292,5 +278,9 @@ def _check_same_shape(bound: BoundModel, earlier: Posterior) -> None:
             f"warm_start needs the first fit's classes, {earlier.classes}, but y has {classes}."
         )
     before, now = (each.program.buffers["width"] for each in (earlier._fit.lowered, bound))
-    if not np.array_equal(now[1:], before[1:]):
+    # A mixture's own outputs start afresh, so their number may change.
+    old = earlier._fit.lowered
+    mixtures = all(each.program.likelihood.components for each in (old, bound))
+    inner = slice(1, -1 if mixtures and old.targets.count == bound.targets.count else None)
+    if not np.array_equal(now[inner], before[inner]):
         raise ValueError(f"warm_start needs the first fit's layers, {before}, but these are {now}.")

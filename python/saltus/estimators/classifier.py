@@ -58,8 +58,8 @@ class BNNClassifier(ClassifierMixin, Estimator):
     def _as_given(self, y: Any) -> Any:
         return column_or_1d(np.asarray(y, dtype=object) if isinstance(y, list) else y, warn=True)
 
-    def _checked_targets(self, y: np.ndarray) -> np.ndarray:
-        if y.dtype == object:
+    def _checked_targets(self, given: Observations) -> np.ndarray:
+        if (y := given.y).dtype == object:
             # Whole numbers and booleans that stood beside missing labels get their type back.
             y = pd.Series(y).infer_objects().to_numpy()
         classes = distinct(y)[0]

@@ -91,7 +91,7 @@ def plan(bound: BoundModel, method: Sampler | Method | None, effort: float, warm
     gradients = effort * passes / chains
     batch = plan_batches(bound, getattr(method, "batch_size", None)).rows
     epochs = effort * seconds / _seconds_a_pass(bound, batch)  # of all chains together
-    piloted = bound.program.likelihood.components > 0 and not (warm or bound.likelihood.hurdle)
+    piloted = bound.program.likelihood.components > 0 and not bound.likelihood.hurdle
     warmup_share = 0.3 if warm else 0.5
     if method is None:
         # A refit is as exact as the fit that it goes on from. Few rows gain nothing from batches.

@@ -87,8 +87,9 @@ class BNNRegressor(RegressorMixin, Estimator):
         )
         return self._run(self._training(rows, self._seed()))
 
-    def _checked_targets(self, y: np.ndarray) -> np.ndarray:
-        y = arrays.real_numbers("y", y)
+    def _checked_targets(self, given: Observations) -> np.ndarray:
+        y = arrays.real_numbers("y", given.y)
+        arrays.refuse("y", y, np.isinf(y) & (given.y_upper is None), "is not finite")
         target.refuse_sentinels(y, self.real_values)
         return y
 

@@ -40,7 +40,7 @@ class Rows(NamedTuple):
         if y.dtype.kind != "f" or np.isfinite(y).all():
             return y
         y = np.where(np.isfinite(y), y, np.nan)
-        return np.where(np.isnan(y), np.nan_to_num(np.nanmedian(y, axis=0)), y)
+        return np.where(np.isnan(y), np.median(y[~np.isnan(y)]) if np.isfinite(y).any() else 0, y)
 
     @classmethod
     def usable(
@@ -57,7 +57,8 @@ class Rows(NamedTuple):
             name = "sample_weight" if counts is None or counts.any() else "count"
             raise ValueError(f"Every {name} is zero, so there is nothing to fit.")
         gaps = target.missing_cells(X, given.y, names, codes)
-        if (gaps.any(axis=1) & ~(missing := gaps.all(axis=1))).any():
+        missing = np.asarray(gaps.all(axis=1))
+        if gaps[~missing].any():
             given = given._replace(y=np.where(gaps, np.nan, given.y))
         if missing[weights > 0].all():
             raise ValueError("Input y contains NaN in every row, so there is nothing to fit.")

@@ -1,8 +1,8 @@
 """Starts a mixture from a fit with constant, normal noise.
 
 From a random start, flexible noise explains away the rows that the network has not fitted yet, and
-they never are. Constant noise makes it fit them all. The other components start small, and grow only
-where the data call for them.
+they never are. Constant noise makes it fit them all. The other components start small, and grow
+only where the data call for them.
 """
 
 from dataclasses import replace
@@ -12,6 +12,7 @@ import numpy as np
 from saltus.data.rows import Fact
 from saltus.data.scaling import Scaling
 from saltus.data.targets import TargetCoding
+from saltus.fitting.start import guess
 from saltus.lowering.binding import BoundModel
 from saltus.lowering.dense import dense_layers
 from saltus.lowering.lower import EXTRAS, lower, resolve_priors
@@ -39,8 +40,8 @@ def with_constant_noise(bound: BoundModel) -> BoundModel:
     if np.all(data.fact(Fact.PRESENT) * (data.fact(Fact.UPPER) == data.targets_and_weights()[0])):
         data = data._replace(facts=None)
     formula = program.likelihood._replace(general=data.facts is not None)
-    parts = {"specification": model, "priors": priors, "targets": coding, "layout": layout}
-    return replace(bound, **parts, program=program._replace(likelihood=formula), data=data)
+    bound = replace(bound, specification=model, priors=priors, targets=coding, layout=layout)
+    return replace(bound, program=program._replace(likelihood=formula), data=data)
 
 
 def no_larger_than_needed(bound: BoundModel, pilot: Fit) -> BoundModel:
@@ -59,30 +60,34 @@ def no_larger_than_needed(bound: BoundModel, pilot: Fit) -> BoundModel:
     return replace(bound, specification=model, targets=coding, program=program, layout=layout)
 
 
-def as_mixture(pilot: Fit, bound: BoundModel, seed: int) -> Fit:
-    """Each chain's last draw, as a draw of ``bound``."""
-    old, random, count = pilot.lowered, np.random.default_rng([seed, 2]), bound.targets.count
-    earlier, chains = pilot.weights[:, -1:], len(pilot.weights)
+def carried_over(fit: Fit, bound: BoundModel, seed: int) -> Fit:
+    """Each chain's last draw as one of ``bound``, with the same first output for each target."""
+    old, random, count = fit.lowered, np.random.default_rng([seed, 2]), bound.targets.count
+    earlier, chains = fit.weights[:, -1:], len(fit.weights)
     weights = np.empty((chains, 1, bound.program.size), np.float32)
     before, after = (dense_layers(each.program)[-1] for each in (old, bound))
     weights[..., : after.start] = earlier[..., : after.start]
     last = after.matrix(weights)
     last[...] = random.standard_normal(last.shape) * 0.1 / np.sqrt(after.inputs)
-    last[..., :count] = before.matrix(earlier)
-
-    scales = np.tile(bound.program.typical_scales(), (chains, 1, 1))
+    last[..., :count] = before.matrix(earlier)[..., :count]
+    scales = np.tile(guess(bound).scales, (chains, 1, 1))
     for name, block in old.layout.scales.items():
-        if (own := bound.layout.scales.get(name)) and own.shape == block.shape:
-            own.of(scales)[...] = block.of(pilot.scales[:, -1:])
+        own = bound.layout.scales.get(name)
+        if own and own.shape == block.shape and bound.program.learned[own.start]:
+            own.of(scales)[...] = block.of(fit.scales[:, -1:])
+    return replace(fit, lowered=bound, weights=weights, scales=scales, center=None)
 
+
+def as_mixture(pilot: Fit, bound: BoundModel, seed: int) -> Fit:
+    fit, old, count = carried_over(pilot, bound, seed), pilot.lowered, bound.targets.count
     components = bound.program.likelihood.components
     others = np.arange(1, components)
     offsets, gains = np.moveaxis(
-        bound.layout.weights[EXTRAS].of(weights).reshape(chains, count, 2, -1), 2, 0
+        bound.layout.weights[EXTRAS].of(fit.weights).reshape(len(fit.weights), count, 2, -1), 2, 0
     )
     noise = old.program.noise_scales(pilot.scales[:, -1]) / LOGISTIC_SD
     offsets[...] = np.r_[0 * others, 0, _WIDENING * others, _LOG_ODDS - (others - 1)]
     offsets[..., components - 1] = np.log(np.expm1(np.minimum(noise, 20)))
     gains[...] = _GAIN
     gains[..., : components - 1] *= noise[..., None]
-    return replace(pilot, lowered=bound, weights=weights, scales=scales, center=None)
+    return fit

@@ -48,7 +48,7 @@ class LoweredModel:
 
     @property
     def log_jacobian(self) -> float:
-        """What a row's log density gains in the units of ``y``. General rows have theirs already."""
+        """What a row's log density gains in the units of ``y``. A general row has it already."""
         return (
             0.0
             if self.program.likelihood.general
@@ -127,7 +127,7 @@ class LoweredModel:
         )
 
     def count_values(self, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """``Data.target_counts``. Unless a normaliser reads the value, the total weight is enough."""
+        """``Data.target_counts``. Unless a normaliser reads the value, a total is enough."""
         if not self.program.likelihood.discrete or self.program.likelihood.general:
             total = weights.sum(dtype=np.float64)
             return np.array([[k, 0, total] for k in range(self.targets.count)], dtype=np.float64)

@@ -1,4 +1,4 @@
-"""Holds predictions against targets that they have not seen: held-out ones, or each left out in turn.
+"""Holds predictions against targets that they have not seen: held out, or each left out in turn.
 
 A check fails only if its gap is both too large for chance and large enough to matter.
 """
@@ -149,8 +149,9 @@ def _gains(column: Column, inputs: np.ndarray | None) -> Iterator[Check]:
     )
     if explained < _LEAST_EXPLAINED and not ordered:
         yield Check(
-            "The fit explains nothing: it predicts no better than a constant. Either the inputs say "
-            "nothing about the target, or the pattern is too fine for this network and these rows.",
+            "The fit explains nothing: it predicts no better than a constant. Either the inputs "
+            "say nothing about the target, or the pattern is too fine for this network and these "
+            "rows.",
             True,
         )
         return
@@ -165,7 +166,7 @@ def _gains(column: Column, inputs: np.ndarray | None) -> Iterator[Check]:
 
 
 def _unseen(piece: Predictor, left_out: np.ndarray | None) -> tuple[np.ndarray, ...]:
-    """The rows' means and levels, and the draws' effective share. The weights are Ionides's (2008)."""
+    """The rows' means and levels, and the draws' effective share, by Ionides's (2008) weights."""
     coding, count = piece.lowered.targets, len(piece.draws.weights)
     ratios = np.ones((count, piece.data.rows))
     if left_out is not None:
@@ -227,7 +228,7 @@ def _checks(predictor: Predictor, left_out: np.ndarray | None) -> Iterator[Check
 
 
 def check_fit(fit: Fit, data: Data, held_out: Observations | None) -> list[Check]:
-    """On ``data`` with the ``held_out`` targets, or else on the training rows. Empty if it cannot."""
+    """On ``data`` with the ``held_out`` targets, or else on the training rows, if it can."""
     coding, total = fit.lowered.targets, fit.weights[..., 0].size
     chosen, left_out = evenly_spaced(total, _DRAWS), None
     if held_out is not None:

@@ -93,7 +93,7 @@ def leave_one_out(fit: Fit) -> Loo:
     draws = len(predictor.draws.weights)
     if draws < MIN_DRAWS:
         raise ValueError(f"loo needs at least {MIN_DRAWS} draws in all, but there are {draws}.")
-    y = np.nan_to_num(np.hstack(fit.lowered.observed(data)), nan=0, posinf=0, neginf=0)
+    y = np.nan_to_num(np.hstack([*fit.lowered.observed(data)]), nan=0, posinf=0, neginf=0)
     weights = data.targets_and_weights()[1].astype(np.float64)
     # Where a weight above 1 stands for repeats of a row, one of them is left out.
     left_out = np.minimum(weights, 1) if selection.counted else weights

@@ -1,4 +1,4 @@
-"""The twin of cpp/core/likelihoods/general.hpp. Its slopes are by differences, but for a mixture's."""
+"""The twin of cpp/core/likelihoods/general.hpp. Slopes are by differences, but a mixture's."""
 
 import math
 

@@ -47,9 +47,9 @@ def _gamma_tails(a: float, x: float) -> tuple[float, float]:
 
 
 @kernel
-def _beta_tails(a: float, b: float, log_odds: float) -> tuple[float, float]:
-    if mirror := log_odds > math.log((a + 1) / (b + 1)):
-        a, b, log_odds = b, a, -log_odds
+def _beta_tails(first: float, second: float, odds: float) -> tuple[float, float]:
+    mirror = odds > math.log((first + 1) / (second + 1))
+    a, b, log_odds = (second, first, -odds) if mirror else (first, second, odds)
     front = math.lgamma(a + b) - math.lgamma(a + 1) - math.lgamma(b)
     front -= a * softplus(-log_odds) + b * softplus(log_odds)
     near = math.exp(front) * _continued_fraction(2, a, b, 1 / (1 + math.exp(-log_odds)))
@@ -124,10 +124,12 @@ def moments(law: Law) -> tuple[float, float]:
     family, df, f, scale, trials = law
     mean, share, square = math.exp(min(f, 87.0)), 1 / (1 + math.exp(-f)), scale * scale
     if family == Family.LOG_NORMAL:
-        return mean * math.exp(square / 2), mean**2 * math.exp(square) * math.expm1(square)
+        mean = math.exp(min(f + square / 2, 87.0))
+        return mean, mean**2 * math.expm1(min(square, 87.0))
     if family == Family.WEIBULL:
-        first = math.gamma(1 + scale)
-        return mean * first, mean**2 * (math.gamma(1 + 2 * scale) - first**2)
+        first = math.lgamma(1 + scale)
+        mean = math.exp(min(f + first, 87.0))
+        return mean, mean**2 * math.expm1(min(math.lgamma(1 + 2 * scale) - 2 * first, 87.0))
     if family == Family.GAMMA:
         return mean, mean**2 * square
     if family == Family.BETA:

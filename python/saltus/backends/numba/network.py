@@ -1,16 +1,17 @@
 """Runs the list of operations on one tile of rows at a time."""
 
+import numba
 import numpy as np
 
 from saltus.backends.contract import DROPOUT_RANGE, Readout
 from saltus.backends.numba import dense, general
 from saltus.backends.numba import source as reader
 from saltus.backends.numba.formulas import activate
-from saltus.backends.numba.jit import kernel
+from saltus.backends.numba.jit import kernel, through_python
 from saltus.backends.numba.likelihoods import Observed, predict, score
 from saltus.backends.numba.source import TILE_ROWS, Batch, Source, Tile, matrix
 from saltus.data.arrays import PANEL_ROWS
-from saltus.lowering.program import ABSENT, Program
+from saltus.lowering.program import ABSENT, Formula, Program
 
 
 @kernel
@@ -89,12 +90,29 @@ def _extras(program: Program, weights: np.ndarray) -> np.ndarray:
     return weights[len(weights) - program.likelihood.extras :]
 
 
+@through_python
+def _score_general(
+    formula: Formula, k: int, scale: float, tile: Tile, outputs: np.ndarray, extras: np.ndarray
+) -> None:
+    with numba.objmode():
+        general.score(formula, k, scale, tile, outputs, extras)
+
+
+@through_python
+def _predict_general(
+    formula: Formula, k: int, scale: float, tile: Tile, outputs: np.ndarray, extras: np.ndarray,
+    means: np.ndarray, aleatorics: np.ndarray,
+) -> None:  # fmt: skip
+    with numba.objmode():
+        general.predict(formula, k, scale, tile, outputs, extras, means, aleatorics)
+
+
 @kernel
 def _score(
     program: Program, tile: Tile, outputs: np.ndarray, k: int, scale: float, weights: np.ndarray
 ) -> None:
     if program.likelihood.general:
-        general.score(program.likelihood, k, scale, tile, outputs, _extras(program, weights))
+        _score_general(program.likelihood, k, scale, tile, outputs, _extras(program, weights))
     else:
         seen = Observed(k, scale, tile.targets[k], tile.errors[k])
         score(program.likelihood, seen, outputs, tile.fits)
@@ -168,7 +186,7 @@ def forward(
                 formula, scale = program.likelihood, noise[draw, k]
                 if formula.general:
                     extras = _extras(program, weights[draw])
-                    general.predict(formula, k, scale, tile, outputs, extras, means, aleatorics)
+                    _predict_general(formula, k, scale, tile, outputs, extras, means, aleatorics)
                 else:
                     predict(formula, k, scale, outputs, means, aleatorics)
         for r in range(len(rows) if readout == Readout.SLOPES else 0):

@@ -1,4 +1,4 @@
-"""Positive amounts and times, which the kernels see as their logs, and shares, as their log odds."""
+"""Amounts and times, which the kernels see as their logs, and shares, as their log odds."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -50,12 +50,13 @@ class _Panjer(Likelihood):
             log_zero = -mean * np.log1p(spread) / spread
             terms = np.exp(log_zero) * weights.T[run]
             below = np.where(log_zero.min(axis=1, initial=0) > -700, terms.sum(axis=1), np.nan)
-            counts = np.zeros(level.shape)
+            counts, bounded = np.zeros(level.shape), np.any(excess < 0)
             for k in range(1, _MOST_TERMS):
                 if not (short := below < level).any():
                     break
                 counts += short
-                terms *= a + b * (1 / k)
+                ratio = a + b * (1 / k)
+                terms *= ratio.clip(0) if bounded else ratio
                 below += terms.sum(axis=1)
             found[:, run] = np.where(below >= level, counts, np.nan)
         if (rest := np.isnan(found).any(axis=0)).any():

@@ -56,7 +56,10 @@ class Mixture(Smooth):
         offsets, gains = at.extras.reshape(-1, 1, targets, 2, len(rest)).transpose(3, 4, 0, 1, 2)
         features = [a + b / 2 * output for a, b, output in zip(offsets, gains, rest, strict=True)]
         shifts, (base, *spreads) = features[: count - 1], features[count - 1 : 2 * count - 1]
-        odds = [1.0, *(np.exp(each.clip(-300, 300)) for each in features[2 * count - 1 :])]
+        odds: list[Any] = [
+            1.0,
+            *(np.exp(each.clip(-300, 300)) for each in features[2 * count - 1 :]),
+        ]
         total = sum(odds, np.zeros_like(first))
         inverses = (1 / (_softplus(base + each) + at.floors) for each in (0, *spreads))
         return *(each / total for each in odds), *(first + each for each in (0, *shifts)), *inverses
@@ -66,7 +69,7 @@ class Mixture(Smooth):
 
     def latent_moments(self, *parameters: Array) -> tuple[Array, Array]:
         parts: Any = self._components(parameters)
-        mean = sum(weight * location for weight, location, _ in parts)
+        mean: Any = sum(weight * location for weight, location, _ in parts)
         squares = (
             w * ((at - mean) ** 2 + (LOGISTIC_SD / inverse) ** 2) for w, at, inverse in parts
         )
