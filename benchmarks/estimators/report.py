@@ -23,14 +23,6 @@ UCI = {"concrete": 20, "energy": 20, "wine-quality-red": 20, "yacht": 20}
 UCI |= {"kin8nm": 5, "naval": 5, "power": 5, "protein": 5}
 
 
-def _log_mass(predictive: sl.NumericPredictive, y: np.ndarray) -> float:
-    """Of the unit interval around each whole-number target, by the midpoint rule."""
-    offsets = (np.arange(40) + 0.5) / 40 - 0.5
-    return float(
-        np.log(np.mean([np.exp(predictive.log_prob(y + d)) for d in offsets], axis=0)).mean()
-    )
-
-
 def uci() -> None:
     rows = []
     for name, splits in UCI.items():
@@ -40,30 +32,12 @@ def uci() -> None:
             with warnings.catch_warnings(record=True, action="always") as raised:
                 fit = sl.BNNRegressor().fit(X, y)
             p = fit.predictive(X_test)
-            mass = _log_mass(p, y_test) if name.startswith("wine") else np.nan
-            results.append(
-                (
-                    p.log_prob(y_test).mean(),
-                    rmse(p, y_test),
-                    coverage(p, y_test),
-                    mass,
-                    bool(raised),
-                )
-            )
-        likelihood, error, covered, mass, warned = np.transpose(results)
+            scores = p.log_prob(y_test).mean(), rmse(p, y_test), coverage(p, y_test)
+            results.append((*scores, bool(raised)))
+        likelihood, error, covered, warned = np.transpose(results)
         cells = with_error(likelihood, 2), f"{error.mean():.3g}", f"{covered.mean():.1%}"
-        mass = "" if np.isnan(mass[0]) else with_error(mass, 2)
-        rows.append([name, splits, fit.method_, *cells, mass, f"{warned.sum():.0f}"])
-    header = [
-        "data",
-        "splits",
-        "method",
-        "log-likelihood",
-        "RMSE",
-        "coverage",
-        "log mass on y ± 0.5",
-        "warned",
-    ]
+        rows.append([name, splits, fit.method_, *cells, f"{warned.sum():.0f}"])
+    header = ["data", "splits", "method", "log-likelihood", "RMSE", "coverage", "warned"]
     print_table("The standard splits", header, rows)
 
 
@@ -91,19 +65,10 @@ def classification() -> None:
                 for each in (logistic, HistGradientBoostingClassifier(), network, ours)
             ]
         *theirs, mine = (log_loss(y_test, fit.predict_proba(X_test)) for fit in fits)
-        plain = log_loss(y_test, ours.posterior_.predict(X_test).proba)
         rows.append(
-            [name, *(f"{loss:.3f}" for loss in (*theirs, mine, plain)), f"{mine / min(theirs):.2f}"]
+            [name, *(f"{loss:.3f}" for loss in (*theirs, mine)), f"{mine / min(theirs):.2f}"]
         )
-    header = [
-        "data",
-        "logistic",
-        "boosting",
-        "MLP",
-        "Saltus",
-        "with calibrate=False",
-        "Saltus / best peer",
-    ]
+    header = ["data", "logistic", "boosting", "MLP", "Saltus", "Saltus / best peer"]
     print_table("NLL on a stratified 70/30 split", header, rows)
 
 

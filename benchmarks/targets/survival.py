@@ -31,9 +31,9 @@ def _classical(
 
     rows, new = (pd.DataFrame((a - X.mean(0)) / X.std(0)).add_prefix("x") for a in (X, X_test))
     rows = rows.assign(time=time, event=event)
-    fits = (
-        kind(penalizer=1e-4).fit(rows, "time", "event") for kind in (CoxPHFitter, WeibullAFTFitter)
-    )
+    # Cox's full Newton steps overshoot on flchain's outliers.
+    cox = CoxPHFitter(penalizer=1e-4).fit(rows, "time", "event", fit_options={"step_size": 0.3})
+    fits = cox, WeibullAFTFitter(penalizer=1e-4).fit(rows, "time", "event")
     return [fit.predict_survival_function(new, times=grid).to_numpy() for fit in fits]
 
 

@@ -1,4 +1,4 @@
-// Summaries of the equal mixture over draws.
+// Summaries of the mixture over draws.
 #pragma once
 
 #include <cmath>
@@ -45,14 +45,24 @@ SALTUS_FORMULA DensityAt<T> unit_density(T z, const StudentTCdf& cdf_fit) {
           -(df + 1) * inverse_spare * z * x};
 }
 
+struct UnitLogistic {
+  static constexpr float sd = 1.81379936f;  // at unit scale
+};
+
+template <class T>
+SALTUS_FORMULA DensityAt<T> unit_density(T z, UnitLogistic law) {
+  const T cdf = logistic(law.sd * z), rest = 1.0f - cdf;
+  return {law.sd * cdf * rest, cdf, law.sd * (rest - cdf)};
+}
+
 // A quantile of a mixture of `unit_density`s, by Halley's method inside a shrinking bracket.
 //
-// `component(i, mean, sd)` reads a component, and `any(mask)` says whether a comparison holds in
-// some lane. `z` is a component's own quantile at `probability`. A lane stops moving once it
-// has converged, so its result does not depend on its neighbours.
-template <class T, class Component, class Any>
-SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z,
-                                   const StudentTCdf cdf_fit, Component component, Any any) {
+// `component(i, mean, sd)` reads a component and returns its weight, whose mean is 1. `any(mask)`
+// says whether a comparison holds in some lane. `z` is a component's own quantile at `probability`.
+// A lane stops moving once it has converged, so its result does not depend on its neighbours.
+template <class T, class Unit, class Component, class Any>
+SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z, const Unit unit,
+                                   Component component, Any any) {
   // Only the lower tail has full relative accuracy, so an upper quantile is found in the mirror.
   const float mirror = probability > 0.5 ? -1.0f : 1.0f;
   const float wanted = float(at_most(probability, 1 - probability) * double(count));
@@ -63,13 +73,13 @@ SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z,
   T low = splat<T>(HUGE_VALF), high = -low, narrowest = low, shifts{}, squares{}, origin, mean, sd;
   component(0, origin, sd);
   for (Index i = 0; i < count; ++i) {
-    component(i, mean, sd);
+    const auto weight = component(i, mean, sd);
     const T own = mirror * mean + lower_z * sd, shift = mean - origin;
     low = at_most(low, own);
     high = at_least(high, own);
     narrowest = at_most(narrowest, sd);
-    shifts += shift;
-    squares += shift * shift + sd * sd;
+    shifts += weight * shift;
+    squares += weight * (shift * shift + sd * sd);
   }
   const T shift = shifts / float(count);
   const T variance = at_least(squares / float(count) - shift * shift, T{});
@@ -87,11 +97,11 @@ SALTUS_FUNCTION T mixture_quantile(Index count, double probability, double z,
     for (Index first = 0; first < count; first += run_length) {
       T run{};
       for (Index i = first; i < at_most(first + run_length, count); ++i) {
-        component(i, mean, sd);
+        const auto weight = component(i, mean, sd);
         const T inverse = 1.0f / sd;
-        const DensityAt<T> law = unit_density((x - mirror * mean) * inverse, cdf_fit);
-        const T own_density = law.density * inverse;
-        run += law.cdf;
+        const DensityAt<T> law = unit_density((x - mirror * mean) * inverse, unit);
+        const T own_density = law.density * (weight * inverse);
+        run += weight * law.cdf;
         density += own_density;
         slope += own_density * (law.log_density_slope * inverse);
       }

@@ -156,6 +156,11 @@ class Predictor {
     });
   }
 
+  Site<Vec> site(Index draw, Index k, Columns<Vec> outputs) const {
+    const float* extras = draws_.weights + (draw + 1) * job_.model.size - likelihood_.extras;
+    return {likelihood_, k, noise_[k], extras, outputs, spare_};
+  }
+
   // Writes the lanes that are real rows, `stride` apart from `first_row + row` on.
   template <class Out>
   SALTUS_FORMULA void scatter(Vec value, Index row, Out* out, Index stride) const {
@@ -172,11 +177,6 @@ class Predictor {
     double scale;
     float precision;
   };
-
-  Site<Vec> site(Index draw, Index k, Columns<Vec> outputs) const {
-    const float* extras = draws_.weights + (draw + 1) * job_.model.size - likelihood_.extras;
-    return {likelihood_, k, noise_[k], extras, outputs, spare_};
-  }
 
   // What target k's log likelihood takes from its noise scale alone, for the whole stripe.
   template <class Formula>
@@ -328,30 +328,47 @@ inline void summarize_log_prob(const Job& job, const Draws& draws, double* log_p
   });
 }
 
-inline void summarize_quantiles(const Job& job, const Draws& draws, const Summary& summary) {
+// A mixture's are of its latent value, and each of its draws has several components.
+template <class Unit>
+void summarize_quantiles(const Job& job, const Draws& draws, const Summary& summary, Unit unit) {
+  constexpr bool weighted = std::is_same_v<Unit, UnitLogistic>;
+  constexpr Index fields = 2 + weighted;
   const Index targets = job.model.likelihood.targets;
+  const Index parts = weighted ? job.model.likelihood.components : 1, count = parts * draws.count;
   for_each_stripe(job, draws, [&](Predictor& predictor) {
-    // [target, vector of rows, draw, mean or sd, lane], so that each search reads one run.
-    float* components = predictor.arena.take<float>(2 * targets * predictor.stripe * draws.count);
+    // [target, vector of rows, component, field, lane], so that each search reads one run.
+    Vec* components =
+        predictor.arena.take<Vec>(fields * targets * predictor.stripe / lanes * count);
     return [&, components] {
       const auto run = [&](Index k, Index row) {
-        return components + 2 * (k * predictor.stripe + row) * draws.count;
+        return components + fields * (k * predictor.stripe + row) / lanes * count;
       };
-      predictor.each_prediction([&](Index draw, Index row, Index k, Vec mean, Vec variance) {
-        float* to = run(k, row) + 2 * draw * lanes;
-        store(to, mean);
-        store(to + lanes, square_root(variance));
-      });
+      if constexpr (weighted) {
+        predictor.each_output([&](Index draw, Index row, Columns<Vec> outputs) {
+          for (Index k = 0; k < targets; ++k) {
+            const LogisticMixture<Vec> mixture(predictor.site(draw, k, outputs));
+            mixture.each_component([&](Index j, Vec location, Vec scale, Vec weight) {
+              Vec* to = run(k, row) + fields * (draw * parts + j);
+              to[0] = location, to[1] = unit.sd * scale, to[2] = float(parts) * weight;
+            });
+          }
+        });
+      } else {
+        predictor.each_prediction([&](Index draw, Index row, Index k, Vec mean, Vec variance) {
+          Vec* to = run(k, row) + fields * draw;
+          to[0] = mean, to[1] = square_root(variance);
+        });
+      }
       for (Index k = 0; k < targets; ++k) {
         for (Index row = 0; row < predictor.rows; row += lanes) {
-          const auto component = [from = run(k, row)](Index draw, Vec& mean, Vec& sd) {
-            mean = load(from + 2 * draw * lanes);
-            sd = load(from + (2 * draw + 1) * lanes);
+          const auto component = [=, from = run(k, row)](Index i, Vec& mean, Vec& sd) {
+            mean = from[fields * i], sd = from[fields * i + 1];
+            return weighted ? from[fields * i + 2] : splat<Vec>(1);
           };
           for (Index level = 0; level < summary.level_count; ++level) {
             const Vec quantile = mixture_quantile<Vec>(
-                draws.count, summary.levels[2 * level], summary.levels[2 * level + 1],
-                summary.cdf_fit, component, [](auto mask) { return any(mask); });
+                count, summary.levels[2 * level], summary.levels[2 * level + 1], unit, component,
+                [](auto mask) { return any(mask); });
             predictor.scatter(quantile, row,
                               summary.quantiles + level * job.data.rows * targets + k, targets);
           }
@@ -364,7 +381,12 @@ inline void summarize_quantiles(const Job& job, const Draws& draws, const Summar
 inline void summarize(const Job& job, const Draws& draws, const Summary& summary) {
   if (summary.moments) summarize_moments(job, draws, summary.moments);
   if (summary.log_prob) summarize_log_prob(job, draws, summary.log_prob);
-  if (summary.quantiles) summarize_quantiles(job, draws, summary);
+  if (!summary.quantiles) return;
+  if (job.model.likelihood.family == LikelihoodFamily::mixture) {
+    summarize_quantiles(job, draws, summary, UnitLogistic{});
+  } else {
+    summarize_quantiles(job, draws, summary, summary.cdf_fit);
+  }
 }
 
 }  // namespace SALTUS_ISA

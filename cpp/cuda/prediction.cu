@@ -155,6 +155,7 @@ struct ReduceBody : Reduction {
     const auto component = [&](Index draw, float& mean, float& sd) {
       mean = means[draw * entries + at];
       sd = sqrtf(aleatorics[draw * entries + at]);
+      return 1.0f;
     };
     summary.quantiles[level * entries + at] =
         mixture_quantile<float>(draws, summary.levels[2 * level], summary.levels[2 * level + 1],

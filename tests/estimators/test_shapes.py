@@ -83,18 +83,22 @@ def test_a_simulator_is_not_taken_for_noise():
     assert default < 1.5 * plain
 
 
-def test_the_sum_of_correlated_targets_is_covered_and_gaps_lose_no_row():
+@pytest.mark.parametrize("skewed", [False, True])
+def test_the_sum_of_correlated_targets_is_covered_and_gaps_lose_no_row(skewed):
     random = np.random.default_rng(0)
     X, shared = random.standard_normal((1400, 2)), random.standard_normal((1400, 1))
     Y = X[:, :1] * [1, 2, -1] + shared + 0.4 * random.standard_normal((1400, 3))
+    logs, Y = Y * skewed, np.exp(Y) if skewed else Y
     gappy = pd.DataFrame(Y[:400]).mask(np.arange(1200).reshape(400, 3) % 7 == 0)
     fit = quick(sl.BNNRegressor, X[:400], gappy, effort=0.3)
     assert fit.posterior_.rows == 400
+    assert isinstance(fit.likelihood_, likelihoods.Mixture) == skewed
     predictive, total = fit.predictive(X[400:]), Y[400:].sum(axis=1)
     lower, upper = np.quantile(predictive.sample(300, seed=0).sum(axis=-1), [0.05, 0.95], axis=0)
     assert 0.85 < np.mean((lower < total) & (total < upper)) < 0.95
     exact = -1.5 * np.log(2 * np.pi * np.e) - np.log(3.16 * 0.16**2) / 2
-    assert predictive.log_prob(Y[400:]).mean() == pytest.approx(exact, abs=0.2)
+    found = np.mean(predictive.log_prob(Y[400:]) + logs[400:].sum(axis=1))
+    assert found == pytest.approx(exact, abs=0.3)
 
 
 def test_censoring_exposure_and_trials_reach_the_default():

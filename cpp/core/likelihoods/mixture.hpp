@@ -69,18 +69,27 @@ class LogisticMixture {
   }
 
   SALTUS_FORMULA MeanAndVariance<T> moments() const {
-    T top{}, total{}, mean{}, squares{};
-    for (Index j = 1; j < count_; ++j) top = at_least(top, feature(2 * count_ - 1 + j));
+    T total{}, mean{}, squares{};
+    each_component([&](Index, T location, T scale, T weight) {
+      const MeanAndVariance<T> part = through_knots(location, scale);
+      const T shift = part.mean - mean, share = weight / at_least(total + weight, splat<T>(1e-37f));
+      squares += weight * part.variance + total * share * shift * shift;
+      mean += share * shift;
+      total += weight;
+    });
+    return {mean, squares};
+  }
+
+  // Calls visit(j, location, scale, weight) for each component.
+  template <class Visitor>
+  SALTUS_FORMULA void each_component(Visitor visit) const {
+    T top{}, total{};
+    for (Index j = 1; j < count_; ++j) top = at_least(top, logit(j));
+    for (Index j = 0; j < count_; ++j) total += exponential(logit(j) - top);
     for (Index j = 0; j < count_; ++j) {
       const Component own = component(j);
-      const MeanAndVariance<T> part = through_knots(own.location, own.scale);
-      const T odds = exponential(own.logit - top), shift = part.mean - mean,
-              share = odds / (total + odds);
-      squares += odds * part.variance + total * share * shift * shift;
-      mean += share * shift;
-      total += odds;
+      visit(j, own.location, own.scale, exponential(own.logit - top) / total);
     }
-    return {mean, squares / total};
   }
 
  private:
@@ -100,14 +109,15 @@ class LogisticMixture {
     site_.output(c) = slope * gain(c);
   }
 
+  SALTUS_FORMULA T logit(Index j) const { return j ? feature(2 * count_ - 1 + j) : T{}; }
+
   SALTUS_FORMULA Component component(Index j) const {
     const T size =
         at_least(j ? feature(count_) + feature(count_ + j) : feature(count_), splat<T>(-15));
     const T odds = exponential(-magnitude(size));
     return {j ? site_.output(0) + feature(j) : site_.output(0),
             at_least(size, T{}) + logarithm_of_one_plus(odds) + floor_,
-            (size < 0.0f ? odds : splat<T>(1)) / (1.0f + odds),
-            j ? feature(2 * count_ - 1 + j) : T{}};
+            (size < 0.0f ? odds : splat<T>(1)) / (1.0f + odds), logit(j)};
   }
 
   // The exact moments of a piecewise linear function of a logistic variable. They are those of the

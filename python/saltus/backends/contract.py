@@ -224,7 +224,8 @@ class Summary(NamedTuple):
     # [3, row, column]: the mean, the variance of the draws' means, and the mean aleatoric.
     moments: np.ndarray | None = None
     log_prob: np.ndarray | None = None  # [row]
-    quantiles: np.ndarray | None = None  # [level, row, target]
+    # [level, row, target], for normal or Student-t noise. On the cpu, also of a latent `Mixture`.
+    quantiles: np.ndarray | None = None
     # [level, 2]: a probability, and a component's quantile at unit variance.
     levels: np.ndarray | None = None
     cdf_fit: StudentTCdf | None = None  # of the components, unless they are normal

@@ -12,6 +12,7 @@ from saltus.data.scaling import Scaling
 
 # A shorter latent interval would lose its width in float32, and the density serves as well.
 NARROW = 2e-3
+_FAR = 300
 STEPS = 16  # whole numbers whose steps the moments follow. Between others, a line is as good.
 
 
@@ -22,7 +23,8 @@ class Warp:
     bounds: tuple[float, float]  # each is infinite, or the value at that end
     atoms: np.ndarray  # the values that were seen to have a mass of their own
     first_step: float | None  # if it rounds to whole numbers: where the commonest ones start
-    reach: tuple[float, float]  # a value beyond is taken for wild, and only known to lie there
+    reach: tuple[float, float]  # a value beyond is taken for wild, and counts as lying there
+    long_tail: bool = False  # whether most of its range is on a log scale
 
     @property
     def whole(self) -> bool:
@@ -66,10 +68,8 @@ class Warp:
         A value that the target cannot take counts as the nearest that it can.
         """
         lower, upper = (
-            np.where(lower < self.reach[0], -np.inf, lower),
-            np.where(upper > self.reach[1], np.inf, upper),
+            np.where(np.isinf(end), end, end.clip(*self.reach)) for end in (lower, upper)
         )
-        lower, upper = np.minimum(lower, self.reach[1]), np.maximum(upper, self.reach[0])
         inside = (lower >= self.bounds[0]) & (upper <= self.bounds[1])
         lower, upper = lower.clip(*self.bounds), upper.clip(*self.bounds)
         exact = inside & (lower == upper) & ~np.isin(lower, self.atoms) & (not self.whole)
@@ -105,6 +105,11 @@ class Warp:
         ends = table[np.roll(starts, -1)]
         table = table[starts]
         table[:, [2, 4]] = ends[:, [2, 4]]
+        # No noise reaches a bound so far off, and float32 could not measure from there.
+        table = table[np.abs(table[:, 0]) < _FAR]
+        if not len(table):
+            value, slope = self._unrounded(np.zeros(1))[0], slopes[self.latent.searchsorted(0)]
+            table = np.array([[0, value, value, slope, slope]])
         table[:, 1:3] -= scaling.center[k]
         table[:, 1:] /= scaling.sd[k]
         bends = (table[:, 1] != table[:, 2]) | ~np.isclose(table[:, 3], table[:, 4], 1e-9, 0)
@@ -112,15 +117,14 @@ class Warp:
 
     def describe(self) -> str:
         low, high = self.bounds
-        slopes = self._slopes()[self._slopes() > 0]
         limits = [f"from {low:g}"] * (low > -np.inf) + [f"up to {high:g}"] * (high < np.inf)
         parts = [" ".join(["whole numbers" if self.whole else "numbers", *limits])]
         if len(self.atoms):
             parts.append(f"a point mass at {', '.join(f'{each:g}' for each in self.atoms)}")
-        if len(np.unique(np.log(slopes).round(3))) > STEPS:
+        if self.long_tail:
             parts.append("a long tail")
         wild = [f"below {self.reach[0]:g}"] * (self.reach[0] > -np.inf)
         wild += [f"above {self.reach[1]:g}"] * (self.reach[1] < np.inf)
         if wild:
-            parts.append(f"wild values {' or '.join(wild)}, whose size is ignored")
+            parts.append(f"wild values {' or '.join(wild)}, which count as lying there")
         return ", with ".join([parts[0], " and ".join(parts[1:])]) if parts[1:] else parts[0]

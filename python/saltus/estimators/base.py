@@ -191,7 +191,7 @@ class Estimator(BaseEstimator):
         bound = backend.bind(lowered, inputs, given, by_rows=True)
         for warp in bound.targets.warps:
             if np.isfinite(warp.reach).any():
-                warn(f"The target is {warp.describe()}. Name a likelihood if that size is real.")
+                warn(f"The target is {warp.describe()}. If they are real, name a likelihood.")
         start = None
         if earlier is not None:
             _check_same_shape(bound, earlier)

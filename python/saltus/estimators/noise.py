@@ -1,15 +1,17 @@
 """The regressor's likelihood, where the user names none."""
 
 import numpy as np
+import pandas as pd
 
 from saltus import likelihoods
 from saltus.data.observations import Observations
-from saltus.data.shape import examine
+from saltus.data.shape import examine, is_plain
 from saltus.data.targets import TargetCoding, typical_values
 from saltus.model.likelihoods.base import Likelihood
+from saltus.model.likelihoods.multivariate import MAX_TARGETS
 
 _COMPONENTS, _NOISE_DF = 3, 8.0
-_SKEWED = 1.0
+_SKEWED, _CORRELATED = 1.0, 0.3
 _MOST_WARPED_TARGETS = 16  # beyond which the mixtures' outputs would dwarf the network
 
 
@@ -28,16 +30,33 @@ def _by_support(y: np.ndarray, exposed: bool) -> Likelihood | None:
     return likelihoods.Hurdle(base) if zeros else base
 
 
+def _move_together(values: np.ndarray) -> bool:
+    """Whether several plain targets are correlated.
+
+    Taken one by one, the noise that they share would pass for signal, and the network would fit it.
+    """
+    if not 1 < values.shape[1] <= MAX_TARGETS or not all(
+        is_plain(y[~np.isnan(y)]) for y in values.T
+    ):
+        return False
+    return bool(
+        (pd.DataFrame(values).corr().abs() > _CORRELATED).to_numpy().sum() > values.shape[1]
+    )
+
+
 def choose(given: Observations, optimised: bool) -> Likelihood:
     """An optimiser would shrink an input-dependent noise onto the rows that it happens to fit."""
     if given.trials is not None:
         return likelihoods.Binomial()
     if given.y_error is not None:
         return (likelihoods.StudentT if optimised else likelihoods.Heteroscedastic)(_NOISE_DF)
-    values, exposed = typical_values(likelihoods.Gaussian(), given), given.exposure is not None
+    values = typical_values(likelihoods.Gaussian(), given).astype(np.float64)
+    exposed = given.exposure is not None
+    if not (optimised or given.beside) and _move_together(values):
+        return likelihoods.MultivariateGaussian()
     if not (optimised or exposed or values.shape[1] > _MOST_WARPED_TARGETS):
         return likelihoods.Mixture(_COMPONENTS, warped=True)
-    found = _by_support(values[np.isfinite(values)].astype(np.float64), exposed)
+    found = _by_support(values[np.isfinite(values)], exposed)
     if found is None and exposed:
         raise ValueError("exposure needs counts or amounts, but y is negative or always zero.")
     if found is None or (found.hurdle and given.y_upper is not None):

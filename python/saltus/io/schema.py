@@ -73,7 +73,7 @@ TAGS: Tags = {
     "method.laplace": (methods.Laplace, f"{_METHOD} curvature"),
     "method.evidence": (methods.Evidence, f"{_METHOD} curvature"),
     "scaling": (Scaling, "center sd"),
-    "warp": (Warp, "latent values bounds atoms first_step reach"),
+    "warp": (Warp, "latent values bounds atoms first_step reach long_tail"),
     "selection": (Selection, "given used factors counted"),
     "data_summary": (DataSummary, "rows input_sds fingerprint"),
     "diagnosis": (

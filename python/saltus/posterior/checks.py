@@ -20,7 +20,7 @@ _ROWS, _DRAWS, _LEAST_ROWS, _LEAST_DRAWS = 2048, 400, 30, 50
 _MOST_VALUES, _MOST_LINEAR_INPUTS = 1 << 24, 512
 _Z = 3.5  # standard errors. A good fit meets some 30 checks, and fails one about once in 50.
 _TOTAL_GAP, _RATE_GAP, _LEVEL_GAP, _LEVEL_BIAS, _LINEAR_GAIN = 0.05, 0.03, 0.06, 0.25, 0.1
-_LEAST_EXPLAINED = 0.005
+_LEAST_EXPLAINED, _NEGLIGIBLE = 0.005, 0.02
 _LEVELS = "lowest", "second", "third", "highest"
 _BANDS = {
     "below the 90% interval": (0, 0.05),
@@ -80,7 +80,9 @@ def _totals(column: Column) -> Iterator[Check]:
 
 
 def _calibration(column: Column, flattered: bool) -> Iterator[Check]:
-    weights = column.weights
+    weights, spread = column.weights, np.std(column.y)
+    # With next to no noise, intervals that are too wide are still too narrow to matter.
+    flattered = flattered or bool(np.std(column.y - column.mean) < _NEGLIGIBLE * spread)
     if column.level is None:
         order, claimed = column.mean.max(axis=1), column.mean.max(axis=1)
         right = column.y[np.arange(len(weights)), column.mean.argmax(axis=1)]
@@ -115,7 +117,9 @@ def _calibration(column: Column, flattered: bool) -> Iterator[Check]:
         residuals = (column.y - column.mean)[rows, 0]
         if where and column.level is not None and not np.isnan(column.y).any():
             bias, error = _average(residuals, weights[rows])
-            if abs(bias) > max(_Z * error, _LEVEL_BIAS * np.std(column.y - column.mean)):
+            if abs(bias) > max(
+                _Z * error, _LEVEL_BIAS * np.std(column.y - column.mean), _NEGLIGIBLE * spread
+            ):
                 faults.setdefault("bias", f"Bias{where}: the targets are {bias:+.3g} from them.")
     yield from (Check(text, True) for text in faults.values())
     if not faults:
@@ -203,7 +207,7 @@ def _checks(predictor: Predictor, left_out: np.ndarray | None) -> Iterator[Check
     classes = lowered.targets.classes
     for k, mean in enumerate(np.split(means, lower.shape[1], axis=1)):
         used = ~np.isnan(lower[:, k]) & (weights > 0)
-        if used.sum() < _LEAST_ROWS:
+        if used.sum() < _LEAST_ROWS or np.all(lower[used, k] == lower[used, k][0]):
             continue
         y = np.where(lower == upper, lower, np.nan)[used, k, None]
         y, level = (

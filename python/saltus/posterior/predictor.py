@@ -15,6 +15,7 @@ from saltus.data.observations import Observations
 from saltus.data.rows import Data, Fact
 from saltus.lowering.binding import LoweredModel
 from saltus.model.likelihoods.base import Outputs
+from saltus.model.likelihoods.mixture import LOGISTIC_SD, Mixture
 
 # A piece that holds a value for every draw has at most this many, unless one panel has more.
 _PIECE_VALUES, _CACHED_VALUES = 1 << 21, 1 << 16
@@ -157,9 +158,12 @@ class Predictor:
 
         coding, df = self.lowered.targets, self.lowered.program.likelihood.df
         shape = len(probabilities), self.data.rows, self.columns
-        if coding.likelihood.kernel_quantiles:
+        logistic = isinstance(coding.likelihood, Mixture) and self.backend.name == "cpu"
+        if coding.likelihood.kernel_quantiles or logistic:
             unit, cdf_fit = special.ndtri(probabilities), None
-            if df:
+            if logistic:
+                unit = special.logit(probabilities) / LOGISTIC_SD
+            elif df:
                 unit = special.stdtrit(df, probabilities) * np.sqrt(1 - 2 / df)
                 cdf_fit = fit_student_t_cdf(df)
             levels = np.c_[probabilities, unit]
