@@ -1,6 +1,7 @@
 import _thread
 import contextlib
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -76,5 +77,7 @@ def interrupted(monkeypatch):
             patch.setattr(run, "_CALL_PRODUCTS", 1e7)
             yield
 
-    pressed = []
-    return context
+    # A job in the background starts with the signal ignored.
+    pressed, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield context
+    signal.signal(signal.SIGINT, before)

@@ -64,7 +64,9 @@ def independent(random, rows=4000):
 )
 def test_rows_that_agree_by_chance_all_count(case):
     for seed in range(10):
-        assert np.all(multiplicities(*independent(np.random.default_rng(seed))[case]) == 1)
+        X, y = independent(np.random.default_rng(seed))[case]
+        assert np.all(multiplicities(X, y) == 1)
+        assert np.all(multiplicities(X, y, 1.0 + (y > 0)) == 1)
 
 
 @pytest.mark.parametrize("case", ["zeros", "labels in a panel", "rounded", "a rule"])

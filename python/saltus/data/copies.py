@@ -68,18 +68,20 @@ def multiplicities(inputs: Any, y: np.ndarray, *beside: np.ndarray | None) -> np
 
     Args:
         y: Numbers, [row] or [row, target].
-        beside: Other columns that a copy would share, such as weights.
+        beside: Other columns that a copy would share, such as weights. They may follow the
+            target, so they are no evidence.
     """
     count = len(y)
     keys, ones = _hashes(inputs), np.ones(count, dtype=np.int64)
     if np.count_nonzero(np.diff(np.sort(keys)) == 0) < _LEAST_EXPECTED:
         return ones
     groups, targets = _codes(keys), _codes(_hashes(y.reshape(count, -1)))
+    alike = pairs = _codes(groups * count + targets)
     for column in beside:
         if column is not None:
-            groups = _codes(groups * count + _codes(_hashes(column.reshape(count, -1))))
-    _, first, which, repeats = np.unique(groups * count + targets, True, True, True)
-    mixed = np.bincount(groups[first])[groups[first]] > 1
+            alike = _codes(alike * count + _codes(_hashes(column.reshape(count, -1))))
+    _, first, which, repeats = np.unique(alike, True, True, True)
+    mixed = np.bincount(groups[np.unique(pairs, True)[1]])[groups[first]] > 1
 
     # A table that was pasted several times over holds every row in multiples. A balanced design
     # with no noise does too, but all in the same number.

@@ -109,7 +109,7 @@ class Diagnosis:
         elif self.misfits:
             verdict = "The predictions cannot be trusted: the model does not fit the data."
         elif self.checks:
-            verdict = "The predictions can be trusted, on rows like those that were checked."
+            verdict = "The predictions can be trusted."
         else:
             verdict = "The sampler can be trusted. The model was not checked against data."
         return [verdict, *self.problems, *self.misfits, *self.checks, *self._on_chains()]
