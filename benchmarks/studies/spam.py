@@ -1,5 +1,7 @@
 """Spam, from word frequencies and from raw text."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -46,7 +48,8 @@ def report(small: bool, ax: Axes) -> None:
             pipeline = make_pipeline(
                 reader, sl.BNNClassifier(effort=0.03 if small else 0.6, random_state=seed)
             )
-            pipeline.fit(split.X_train, split.y_train)
+            with warnings.catch_warnings(action="ignore", category=sl.DataWarning):  # of copies
+                pipeline.fit(split.X_train, split.y_train)
             predictive = pipeline[-1].predictive(pipeline[0].transform(split.X_test))
             y_test = split.y_test
             surest_first = (predictive.label == y_test)[np.argsort(predictive.entropy)]

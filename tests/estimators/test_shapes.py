@@ -9,6 +9,7 @@ from scipy import special
 
 import saltus as sl
 from saltus import likelihoods
+from saltus.data.shape import fit_warp
 from tests.estimators.tables import quick
 
 ROWS = 1000
@@ -139,3 +140,18 @@ def test_the_classifier_keeps_the_order_of_ordered_labels():
     fit = quick(sl.BNNClassifier, X[:600], labels, likelihood=likelihoods.Ordinal())
     assert fit.classes_.tolist() == names
     np.testing.assert_allclose(fit.predict_proba(X[:600]).mean(axis=0), fit.class_prior_, atol=0.02)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e9, 1), (0, 1e-20), (0, 1e20), (-1e6, 1)])
+def test_the_targets_units_do_not_matter(offset, unit):
+    X, y, *_ = table("two peaks")
+    plain, moved = (quick(sl.BNNRegressor, X[:300], each[:300]) for each in (y, offset + unit * y))
+    np.testing.assert_allclose((moved.predict(X) - offset) / unit, plain.predict(X), atol=0.3)
+
+
+def test_a_few_claims_are_no_point_masses_and_multiples_are():
+    claims = np.r_[np.zeros(294), 2075.3, 2589.6, 3810.1, 9000.5, 15e3, 47e3]
+    assert fit_warp(claims)[0].describe().startswith("numbers from 0, with a point mass at 0")
+    assert fit_warp(claims)[0].atoms.tolist() == [0]
+    warp = fit_warp(1000.0 * np.random.default_rng(0).poisson(1, 500))[0]
+    assert np.mean(warp(np.linspace(-3, 3, 1000)) % 1000 == 0) > 0.99

@@ -140,6 +140,7 @@ def read(path: FilePath, build: Callable[[int, Any], _Result]) -> _Result:
     try:
         return build(version, _decode(json.loads(metadata["tree"]), tensors))
     except (
+        AssertionError,
         LookupError,
         ValueError,
         TypeError,
