@@ -47,7 +47,27 @@ def shapes() -> None:
     print_table("CRPS on a held-out quarter", header, rows)
 
 
-PARTS = {"shapes": shapes, "survival": survival.survival, "ordinal": survival.ordinal}
+def copies() -> None:
+    """Many of wine_quality's test rows are copies of training rows, which a forest remembers."""
+    X, y = tables.load("wine_quality")
+    (train, test), numbers = tables.split(len(y), 0), peers.numbers(X)
+    seen = {row.tobytes() for row in numbers[train]}
+    copied = np.array([row.tobytes() in seen for row in numbers[test]])
+    with warnings.catch_warnings(action="ignore", category=sl.DataWarning):
+        ours = sl.BNNRegressor().fit(X.iloc[train], y[train]).predictive(X.iloc[test]).crps(y[test])
+    forests, rows = peers.forest(numbers[train], y[train], numbers[test]), []
+    for name, part in (("copies of training rows", copied), ("new", ~copied)):
+        theirs = min(peers.crps(quantiles[:, part], y[test][part]) for quantiles in forests)
+        rows.append([name, part.sum(), f"{theirs:.4f}", f"{ours[part].mean():.4f}"])
+    print_table("CRPS on wine_quality", ["test rows", "count", "forest", "Saltus"], rows)
+
+
+PARTS = {
+    "shapes": shapes,
+    "copies": copies,
+    "survival": survival.survival,
+    "ordinal": survival.ordinal,
+}
 
 
 def main(arguments: list[str]) -> None:

@@ -155,3 +155,11 @@ def test_a_few_claims_are_no_point_masses_and_multiples_are():
     assert fit_warp(claims)[0].atoms.tolist() == [0]
     warp = fit_warp(1000.0 * np.random.default_rng(0).poisson(1, 500))[0]
     assert np.mean(warp(np.linspace(-3, 3, 1000)) % 1000 == 0) > 0.99
+
+
+def test_symmetric_noise_keeps_the_total_of_a_skewed_target():
+    X, y, *_ = table("zeros")
+    known = quick(sl.BNNRegressor, X, y, {"y_error": 10.0}, effort=0.1)
+    signed = quick(sl.BNNRegressor, X, -y, method="map", effort=0.1)
+    for fit, sign in ((known, 1), (signed, -1)):
+        assert fit.predict(X).mean() == pytest.approx(sign * y.mean(), rel=0.1)

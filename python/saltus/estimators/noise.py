@@ -30,6 +30,18 @@ def _by_support(y: np.ndarray, exposed: bool) -> Likelihood | None:
     return likelihoods.Hurdle(base) if zeros else base
 
 
+def _symmetric(values: np.ndarray, varies: bool) -> Likelihood:
+    """Heavy tails forgive outliers, but on a skewed target their centre is not the mean."""
+    skews = []
+    for y in values.T:
+        shape = examine(y[np.isfinite(y)]) if np.isfinite(y).any() else None
+        skews.append(0 if shape is None else pd.Series(shape.values.repeat(shape.rows)).skew())
+    df = None if np.any(np.abs(skews) > _SKEWED) else _NOISE_DF
+    if varies:
+        return likelihoods.Heteroscedastic(df)
+    return likelihoods.StudentT(df) if df else likelihoods.Gaussian()
+
+
 def _move_together(values: np.ndarray) -> bool:
     """Whether several plain targets are correlated.
 
@@ -48,19 +60,19 @@ def choose(given: Observations, optimised: bool) -> Likelihood:
     """An optimiser would shrink an input-dependent noise onto the rows that it happens to fit."""
     if given.trials is not None:
         return likelihoods.Binomial()
-    if given.y_error is not None:
-        return (likelihoods.StudentT if optimised else likelihoods.Heteroscedastic)(_NOISE_DF)
     values = typical_values(likelihoods.Gaussian(), given).astype(np.float64)
-    exposed = given.exposure is not None
+    exposed, finite = given.exposure is not None, values[np.isfinite(values)]
+    if given.y_error is not None:
+        return _symmetric(values, varies=not optimised)
     if not (optimised or given.beside) and _move_together(values):
         return likelihoods.MultivariateGaussian()
     if not (optimised or exposed or values.shape[1] > _MOST_WARPED_TARGETS):
         return likelihoods.Mixture(_COMPONENTS, warped=True)
-    found = _by_support(values[np.isfinite(values)], exposed)
+    found = _by_support(finite, exposed)
     if found is None and exposed:
         raise ValueError("exposure needs counts or amounts, but y is negative or always zero.")
     if found is None or (found.hurdle and given.y_upper is not None):
-        return likelihoods.StudentT(_NOISE_DF) if optimised else likelihoods.Gaussian()
+        return _symmetric(values, varies=False)
     return found
 
 
