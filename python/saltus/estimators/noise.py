@@ -31,15 +31,14 @@ def _by_support(y: np.ndarray, exposed: bool) -> Likelihood | None:
 
 
 def _symmetric(values: np.ndarray, varies: bool) -> Likelihood:
-    """Heavy tails forgive outliers, but on a skewed target their centre is not the mean."""
+    """On a skewed target, only constant normal noise has the mean for its centre."""
     skews = []
     for y in values.T:
         shape = examine(y[np.isfinite(y)]) if np.isfinite(y).any() else None
         skews.append(0 if shape is None else pd.Series(shape.values.repeat(shape.rows)).skew())
-    df = None if np.any(np.abs(skews) > _SKEWED) else _NOISE_DF
-    if varies:
-        return likelihoods.Heteroscedastic(df)
-    return likelihoods.StudentT(df) if df else likelihoods.Gaussian()
+    if np.any(np.abs(skews) > _SKEWED):
+        return likelihoods.Gaussian()
+    return (likelihoods.Heteroscedastic if varies else likelihoods.StudentT)(_NOISE_DF)
 
 
 def _move_together(values: np.ndarray) -> bool:
