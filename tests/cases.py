@@ -21,6 +21,8 @@ PRIORS = {
     "cauchy": priors.Cauchy(HalfCauchy(0.3)),
     "horseshoe": priors.Horseshoe(GammaPrecision(3.0, 1.0)),
     "ard": priors.ARD(priors.Normal(GammaPrecision(3.0, 2.0)), local=GammaPrecision(2.0, 2.0)),
+    "normal-mean": priors.Normal(GammaPrecision(3.0, 1.0), mean=0.8),
+    "ard-student-mean": priors.ARD(priors.StudentT(5.0, HalfCauchy(0.5), mean=-0.6)),
     "ard-laplace": priors.ARD(priors.Laplace(0.5), local=HalfCauchy(1.0)),
 }
 LIKELIHOODS = {

@@ -140,7 +140,8 @@ class Reference:
 
     def _prior(self, parts, name, weight_shift=0.0, log_scale_shift=0.0):
         scales = self._scale(parts, name) * np.exp(log_scale_shift)
-        return _weight_density(self._base(name), parts[name] + weight_shift, scales)
+        mean = self._base(name).mean or 0
+        return _weight_density(self._base(name), parts[name] - mean + weight_shift, scales)
 
     def _rows(self, outputs, noise):
         return self.row_weights * row_log_likelihood(self.model.likelihood, outputs, self.y, noise)

@@ -12,13 +12,13 @@ import pytest
 from saltus.backends import contract
 from saltus.data import rows
 from saltus.lowering import program
-from saltus.model import layers, priors
+from saltus.model import graph, priors
 from saltus.model.likelihoods import base
 from tests.cuda.emulated import ROOT
 
 PACKAGE = ROOT / "python/saltus"
 LAYERS = [
-    "_cpu", "_cuda", "arguments", "model", "likelihoods", "priors", "data", "lowering", "backends",
+    "_cpu", "_cuda", "arguments", "model", "layers", "likelihoods", "priors", "data", "lowering", "backends",
     "posterior", "scores", "fitting", "mcmc", "approximations", "io", "tabular", "api", "bridges",
     "estimators", "loading", "plots", "", "cli", "__main__",
 ]  # fmt: skip
@@ -80,7 +80,7 @@ def test_enumerations_are_the_same_in_both_languages():
     }
     python = {
         kind.__name__: [kind(code).name.lower() for code in range(len(kind))]
-        for module in (contract, program, rows, layers, priors, base)
+        for module in (contract, program, rows, graph, priors, base)
         for kind in vars(module).values()
         if isinstance(kind, type) and issubclass(kind, IntEnum) and len(kind)
     }
@@ -92,7 +92,7 @@ def test_enumerations_are_the_same_in_both_languages():
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs GCC")
 @pytest.mark.parametrize(
-    ("header", "last"), [("core/model.hpp", "  custom,"), ("network/program.hpp", "{ dense,")]
+    ("header", "last"), [("core/model.hpp", "  custom,"), ("network/program.hpp", "  dense,")]
 )
 def test_a_kind_that_no_kernel_handles_does_not_compile(header, last, tmp_path):
     copy = shutil.copytree(ROOT / "cpp", tmp_path / "cpp")

@@ -1,10 +1,7 @@
 """Leapfrog steps a second. ``python -m benchmarks kernels`` runs this and prints the table."""
 
-import ctypes
 import functools
 import os
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -24,7 +21,6 @@ CONTENDERS = {
 }
 if len(instruction_sets()) > 1:
     del CONTENDERS["baseline"]
-FLAGS = {"avx2": "-mavx2 -mfma", "avx512": "-mavx512f -mavx512dq -mavx512vl -mfma"}
 # Roughly how many times slower than the fastest, so that no round takes much longer than another.
 SLOWDOWN = {"numba": 3, "pytorch": 20, "jax-rows": 3, "jax-features": 3}
 
@@ -53,18 +49,6 @@ def bench_one_core(benchmark, shape, contender):
     assert not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) == 1
     run = CONTENDERS[contender](SHAPES[shape])
     _time(benchmark, run, SHAPES[shape], SLOWDOWN.get(contender, 1))
-
-
-@pytest.mark.parametrize("instruction_set", instruction_sets())
-def bench_peak(benchmark, instruction_set, tmp_path):
-    source, library = Path(__file__).with_name("peak.cpp"), tmp_path / "peak.so"
-    flags = f"-std=c++20 -O3 -ffp-contract=fast -shared -fPIC {FLAGS.get(instruction_set, '')}"
-    include = f"-I{source.parents[2] / 'cpp'}"
-    subprocess.run(["c++", *flags.split(), include, source, "-o", library], check=True)
-    multiply_add = ctypes.CDLL(library).multiply_add
-    multiply_add.argtypes, multiply_add.restype = [ctypes.c_int64], ctypes.c_double
-    flops = benchmark.pedantic(multiply_add, args=(5 * 10**7,), rounds=3)
-    benchmark.extra_info["steps"] = flops
 
 
 @pytest.mark.parametrize("threads", [1, 2])

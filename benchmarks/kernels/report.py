@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from statistics import geometric_mean
 
+from benchmarks.kernels.peak import peak_flops
 from benchmarks.kernels.shapes import SHAPES, STANDARD, UNTUNED
 from benchmarks.tables import print_table
 from saltus.backends.backend import instruction_sets
@@ -41,7 +42,7 @@ def _one_core_table(title: str, names: list[str], rates: dict, peaks: dict) -> N
         row = [name, SHAPES[name], f"{1e6 / jax:,.1f}"]
         for build in builds:
             rate = rates[build, name]
-            share = rate * SHAPES[name].flops / peaks[build,]
+            share = rate * SHAPES[name].flops / peaks[build]
             row += [f"{1e6 / rate:,.1f}", f"{rate / jax:.2f}", f"{share:.0%}"]
         twin = rates["numba", name] / rates["pytorch", name]
         rows.append([*row, f"{1e6 / rates['numba', name]:,.1f}", f"{twin:.2f}"])
@@ -58,7 +59,7 @@ def _import_seconds() -> float:
 
 def main(arguments: list[str]) -> None:
     rates = _measure("bench_one_core", 1, arguments)
-    peaks = _measure("bench_peak", 1, arguments)
+    peaks = {name: peak_flops(name) for name in instruction_sets()}
     scaling = _measure("bench_scaling", 2, arguments)
 
     _one_core_table("One leapfrog step on one core", list(STANDARD), rates, peaks)
@@ -72,7 +73,5 @@ def main(arguments: list[str]) -> None:
             if threads == 2
         ],
     )
-    print(
-        "\nPeak GFLOP/s:", ", ".join(f"{name} {rate / 1e9:.0f}" for (name,), rate in peaks.items())
-    )
+    print("\nPeak GFLOP/s:", ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in peaks.items()))
     print(f"import saltus: {_import_seconds():.2f} s")

@@ -33,7 +33,6 @@ Sparse read_sparse(Arrays& arrays, py::handle record, Index rows, const Network&
   sparse.columns = field<const std::int32_t>(arrays, record, "columns", {&count});
   sparse.entries = field<const float>(arrays, record, "entries", {count});
   sparse.offsets = optional_field<const float>(arrays, record, "offsets", {inputs});
-  require(network.operations[0].bias || !sparse.offsets, "offsets need a network with biases");
   if constexpr (Arrays::readable_here) {
     const Index *first = sparse.starts, *last = first + rows;
     require(*first >= 0 && *last <= count && std::is_sorted(first, last + 1),
@@ -71,6 +70,8 @@ Data read_data(Arrays& arrays, py::handle record, const Program& program, Reads 
   } else {
     data.strided = read_strided(arrays, features, data.rows, inputs);
   }
+  require(data.sparse.starts || !program.network.buffers[0].step_width,
+          "sequences of unequal length need compressed rows");
   const Index targets = program.model.likelihood.targets;
   if (program.model.likelihood.general) {
     data.facts = optional_field<const float>(arrays, record, "facts",

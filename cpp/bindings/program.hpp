@@ -3,52 +3,10 @@
 
 #include <vector>
 
-#include "bindings/arrays.hpp"
+#include "bindings/network.hpp"
 #include "core/likelihood.hpp"
-#include "network/program.hpp"
 
 namespace saltus::bindings {
-
-// Keeps every product of two sizes inside 64 bits, and an element's random counter inside 31.
-inline constexpr Index max_size = (Index{1} << 31) - 1;
-
-template <class Enum>
-Enum checked_code(Index code, const char* message) {
-  require(code >= 0 && code < Index(Enum::count), message);
-  return Enum(code);
-}
-
-// Copies a structured array's fields, by name.
-class Fields {
- public:
-  Fields(py::handle record, const char* name) {
-    const py::object value = record.attr(name);
-    if (py::isinstance<py::array>(value)) array_ = value;
-    if (!array_ || array_.ndim() != 1 || !array_.dtype().has_fields()) {
-      throw py::type_error(std::string(name) + " must be a structured array of one axis");
-    }
-    fields_ = array_.dtype().attr("fields");
-    count = array_.shape(0);
-  }
-
-  template <class T = Index>
-  std::vector<T> get(const char* name) const {
-    const py::tuple field = fields_[name];
-    if (!py::dtype::of<T>().equal(field[0])) {
-      throw py::type_error(std::string(name) + " has the wrong type");
-    }
-    const char* first = static_cast<const char*>(array_.data()) + field[1].cast<Index>();
-    std::vector<T> values(count);
-    for (Index i = 0; i < count; ++i) memcpy(&values[i], first + i * array_.strides(0), sizeof(T));
-    return values;
-  }
-
-  Index count;
-
- private:
-  py::array array_ = py::reinterpret_borrow<py::array>(py::handle());
-  py::object fields_;
-};
 
 // Owns a copy, so Python cannot change it after the checks.
 class OwnedProgram : public Program {
@@ -59,7 +17,11 @@ class OwnedProgram : public Program {
     read_groups(record);
     external = hold<ExternalGradient>(record.attr("external"));
     read_likelihood(record.attr("likelihood"));
-    read_network(record);
+    read_means(record);
+    if (py::len(record.attr("operations")) == 0 && external.function) return;
+    require(model.likelihood.family != LikelihoodFamily::custom || model.likelihood.custom.function,
+            "a custom likelihood needs a function");
+    network = owned_network_.read(record, model);
   }
   OwnedProgram(const OwnedProgram&) = delete;
 
@@ -191,56 +153,15 @@ class OwnedProgram : public Program {
             "the outputs do not match the targets");
   }
 
-  // How many weights an operation reads.
-  static Index weights_of(const Operation& operation, const Buffer& input, const Buffer& output) {
-    switch (operation.kind) {
-      case OperationKind::dense: return (input.width + operation.bias) * output.width;
-      case OperationKind::count: break;
-    }
-    __builtin_unreachable();
+  void read_means(py::handle record) {
+    if (py::len(record.attr("means")) == 0) return;
+    const auto* means = field<const float>(arrays_, record, "means", {model.size});
+    means_.assign(means, means + model.size);
+    model.means = means_.data();
   }
 
-  void read_network(py::handle record) {
-    Fields steps(record, "operations"), places(record, "buffers");
-    if (steps.count == 0 && external.function) return;
-    require(model.likelihood.family != LikelihoodFamily::custom || model.likelihood.custom.function,
-            "a custom likelihood needs a function");
-    require(steps.count >= 1 && places.count == steps.count + 1,
-            "a network needs a buffer for its inputs, and one for each operation");
-    const auto widths = places.get("width"), activations = places.get("activation"),
-               first_units = places.get("first_unit");
-    for (Index b = 0; b < places.count; ++b) {
-      const auto activation = checked_code<Activation>(activations[b], "unknown activation");
-      const bool hidden = b > 0 && b < steps.count;
-      require(widths[b] >= 1 && widths[b] <= max_size, "a buffer's width is out of range");
-      require(hidden ? first_units[b] == model.hidden_units
-                     : first_units[b] == absent && activation == Activation::identity,
-              "hidden units must follow one another, and only they have an activation");
-      buffers_.push_back({widths[b], activation, first_units[b]});
-      if (hidden) model.hidden_units += widths[b];
-    }
-    require(buffers_.back().width == model.likelihood.outputs,
-            "the last buffer must hold the likelihood's outputs");
-
-    const auto kinds = steps.get("kind"), inputs = steps.get("input"),
-               outputs = steps.get("output"), starts = steps.get("start"),
-               biases = steps.get("bias");
-    Index end = 0;
-    for (Index o = 0; o < steps.count; ++o) {
-      const auto kind = checked_code<OperationKind>(kinds[o], "unknown operation");
-      require(inputs[o] == o && outputs[o] == o + 1, "each buffer needs one writer and one reader");
-      require(starts[o] == end, "the operations' weights must follow one another");
-      operations_.push_back({kind, inputs[o], outputs[o], starts[o], biases[o] != 0});
-      end += weights_of(operations_.back(), buffers_[inputs[o]], buffers_[outputs[o]]);
-      require(end <= model.size, "an operation runs past the weights");
-    }
-    require(end + model.likelihood.extras == model.size,
-            "the operations and the likelihood must use all the weights");
-    network = {operations_.data(), steps.count, buffers_.data()};
-  }
-
-  std::vector<Operation> operations_;
-  std::vector<Buffer> buffers_;
+  OwnedNetwork owned_network_;
+  std::vector<float> means_;
   std::vector<Group> groups_;
   std::vector<Downstream> downstream_;
   std::vector<Hyperprior> hyperpriors_;

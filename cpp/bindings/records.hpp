@@ -38,9 +38,9 @@ inline Batching read_batching(py::handle record, const Model& model, const Data&
   require(batching.dropout >= 0 && batching.dropout <= 0.999, "dropout must be from 0 to 0.999");
   const bool picks = batching.rows > 0 && batching.rows < data.rows;
   require(!picks || data.strided.values || data.sparse.starts, "minibatches need rows, not panels");
-  require(batching.dropout == 0 ||
-              (picks ? batching.rows : data.rows) <= max_size / (model.hidden_units + 1),
-          "the batch is too large for dropout");
+  require(
+      batching.dropout == 0 || (picks ? batching.rows : data.rows) <= max_size / (model.masks + 1),
+      "the batch is too large for dropout");
   return batching;
 }
 

@@ -53,6 +53,7 @@ class Conditional {
         gradient_(arena.template take<float>(size())),
         inverse_scales_(arena.template take<float>(size())),
         stiffness_(arena.template take<float>(size())),
+        deviations_(arena.template take<float>(model.means ? size() : 0)),
         targets_(arena.template take<TargetNoise>(model.likelihood.targets)) {}
 
   T& team;
@@ -178,6 +179,15 @@ class Conditional {
     kernel_({{rows()}, point.position, targets_, nullptr, point.sums, scales});
   }
 
+  // The weights less their priors' means. Valid until the next call.
+  SALTUS_FUNCTION const float* deviations(const float* position) {
+    const float* means = model.means;
+    if (!means) return position;
+    float* deviations = deviations_;
+    team.each(size(), [=](Index j) { deviations[j] = position[j] - means[j]; });
+    return deviations;
+  }
+
   // Adds the prior to the data's share. Terms that are constant in the weights are left out.
   SALTUS_OUT_OF_LINE void combine(Point& point) {
     double total = 0;
@@ -185,9 +195,10 @@ class Conditional {
       total += fit_precision(model.likelihood, noise_scale(k)) * point.sums[k];
     }
     const float precision = float(precision_);
+    const float* deviations = this->deviations(point.position);
     for (Index g = 0; g < model.group_count; ++g) {
       const Group& group = model.groups[g];
-      const float* weights = point.position + group.start;
+      const float* weights = deviations + group.start;
       const float* data_gradient = point.data_gradient + group.start;
       const float* inverse = inverse_scales_ + group.start;
       float* gradient = gradient_ + group.start;
@@ -234,6 +245,7 @@ class Conditional {
   float* gradient_;
   float* inverse_scales_;
   float* stiffness_;
+  float* deviations_;
   TargetNoise* targets_;
   double precision_ = 1;
 };

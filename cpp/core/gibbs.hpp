@@ -71,10 +71,10 @@ SALTUS_FUNCTION double draw_prior_scale(Generator random, const Hyperprior& hype
 }
 
 template <class P>
-SALTUS_OUT_OF_LINE void sweep_group(P& density, const Group& group, const float* position,
+SALTUS_OUT_OF_LINE void sweep_group(P& density, const Group& group, const float* deviations,
                                     Stream& stream) {
   auto& team = density.team;
-  const float* weights = position + group.start;
+  const float* weights = deviations + group.start;
   const float* inverse = density.inverse_scales() + group.start;
   each_level(group, [&](Index first, Index count, Index members) {
     const Hyperprior* hyperpriors = density.model.hyperpriors + first;
@@ -150,8 +150,9 @@ SALTUS_OUT_OF_LINE bool sweep_noise(P& density, typename P::Point& point, Stream
 // Leaves the point as a fresh evaluation under the new scales would.
 template <class P>
 SALTUS_FUNCTION void gibbs_sweep(P& density, typename P::Point& point, Stream& stream) {
+  const float* deviations = density.deviations(point.position);
   for (Index g = 0; g < density.model.group_count; ++g) {
-    sweep_group(density, density.model.groups[g], point.position, stream);
+    sweep_group(density, density.model.groups[g], deviations, stream);
   }
   if (sweep_noise(density, point, stream)) {
     density.evaluate(point);

@@ -55,9 +55,10 @@ SALTUS_FUNCTION void scale_gradient(P& density, const typename P::Point& point, 
     slopes[s] = log_hyperprior(model.hyperpriors[s], scales[s]).scale_slope;
   });
 
+  const float* deviations = density.deviations(point.position);
   for (Index g = 0; g < model.group_count; ++g) {
     const Group& group = model.groups[g];
-    const float* weights = point.position + group.start;
+    const float* weights = deviations + group.start;
     const float* inverse = density.inverse_scales() + group.start;
     with_prior(group, [&](auto prior) {
       const auto slope = [=](Index j) {

@@ -60,7 +60,7 @@ class Minibatches {
         batching_(batching),
         total_(density.rows()),
         rows_(batching.rows > 0 ? at_most(batching.rows, total_) : total_),
-        uniform_count_(batching.dropout > 0 ? count_uniforms(density.model.hidden_units) : 0),
+        uniform_count_(batching.dropout > 0 ? count_uniforms(density.model.masks) : 0),
         picks_(arena.template take<Index>(rows_ < total_ ? rows_ : 0)),
         uniforms_(arena.template take<std::uint16_t>(uniform_count_)) {}
 

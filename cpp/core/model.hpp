@@ -91,7 +91,8 @@ struct Likelihood {
 
 struct Model {
   Index size;          // of the weights
-  Index hidden_units;  // in each row, for dropout to choose among
+  Index hidden_units;  // in each row, that `pullback` reports
+  Index masks;         // dropout's choices in each row
   Likelihood likelihood;
   const Group* groups;
   Index group_count;
@@ -99,6 +100,7 @@ struct Model {
   Index downstream_count;
   const Hyperprior* hyperpriors;  // one a scale
   Index scale_count;
+  const float* means;  // [size], of the priors; or null for zeros
 };
 
 }  // namespace saltus

@@ -21,6 +21,7 @@ struct Strided {
 };
 
 // Compressed rows. A standardised input is its entry, if it has one, less its column's offset.
+// Sequences of unequal length come this way too, each with an entry for every value of its steps.
 struct Sparse {
   const Index* starts;  // [rows + 1]
   const std::int32_t* columns;
@@ -67,7 +68,7 @@ struct Batch {
   Index rows;
   const Index* picks = nullptr;  // [rows]; null for all rows in order
   float row_weight = 1;          // a factor on each row's own
-  // [panel, hidden unit, panel_rows], for dropout, which drops those below the threshold.
+  // [panel, mask, panel_rows], for dropout, which drops those below the threshold.
   const std::uint16_t* uniforms = nullptr;
   std::int32_t threshold = 0;
 

@@ -1,4 +1,5 @@
-// A Metropolis move that multiplies a scale and all the weights under it by one factor.
+// A Metropolis move that multiplies a scale and all the weights under it by one factor, about their
+// prior means.
 //
 // Given n weights, Gibbs can move their scale by only about 1 / sqrt(2 n). Where the data say
 // little about the weights' size, this move crosses the scale's whole range at once. Together the
@@ -41,7 +42,10 @@ SALTUS_OUT_OF_LINE void rescale(P& density, typename P::Point& point, typename P
 
   density.assign(spare, point);
   float* weights = point.position + first;
-  density.team.each(count, [=](Index j) { weights[j] *= factor; });
+  const float* means = model.means ? model.means + first : nullptr;
+  density.team.each(count, [=](Index j) {
+    weights[j] = means ? means[j] + (weights[j] - means[j]) * factor : weights[j] * factor;
+  });
   set(after);
   density.evaluate(point);
   // The weights' prior changes only in its normaliser, which the map's Jacobian cancels.

@@ -1,7 +1,8 @@
 // One buffer's values for a tile, with its activation and dropout.
 //
 // It holds the values on the way forward. The way back overwrites them with the gradient with
-// respect to the sums before the activation, their deltas.
+// respect to the sums before the activation, their deltas. A buffer with several readers must keep
+// its values until the last has gone back, so their shares of the gradient are gathered apart.
 #pragma once
 
 #include "cpu/source.hpp"
@@ -50,39 +51,78 @@ SALTUS_FORMULA void each_vector(Index units, Index vectors, Visitor visit) {
 
 class TileBuffer : public Buffer {
  public:
-  TileBuffer(const Buffer& buffer, const Source& source, Index hidden_units, Index panels, Use use,
+  TileBuffer(const Buffer& buffer, const Source& source, Index all_masks, Index panels, Use use,
              HeapArena& arena)
       : Buffer(buffer),
-        drops(use == Use::dropout && is_hidden()),
+        drops(use == Use::dropout && masks),
         source_(source),
-        hidden_units_(hidden_units),
+        all_masks_(all_masks),
         panel_stride_((width + 1) * panel_rows) {
     // The processor prefetches several panels beyond a tile's last. If another thread's tile lay
     // there, the two would take half as long again.
-    const Index length = panels * panel_stride_, gap = 16 * panel_stride_;
+    const Index length = panels * panel_stride_, gap = at_most(16 * panel_stride_, Index{1} << 20);
     values_ = arena.take<float>(length, gap);
-    saved_ =
-        is_hidden() && saves_slopes(activation, use) ? arena.take<float>(length, gap) : values_;
+    const bool saves = saves_slopes(activation, drops || use != Use::dropout ? use : Use::backward);
+    saved_ = saves ? arena.take<float>(length, gap) : values_;
+    if (readers > 1 && use != Use::forward) gathered_ = arena.take<float>(length, gap);
     // A last column of ones makes a reader's bias gradient one more row of its weights'.
     for (Index p = 1; p <= panels; ++p) std::fill_n(panel(p) - panel_rows, panel_rows, 1.0f);
   }
 
   const bool drops;
 
-  bool is_hidden() const { return first_unit != absent; }
+  bool is_output() const { return readers == 0; }
   // [unit, panel_rows]
   float* panel(Index slot) const { return values_ + slot * panel_stride_; }
   Tile tile(Index columns) const { return {values_, columns, panel_stride_}; }
 
+  const Lengths* lengths() const { return step_width ? &lengths_ : nullptr; }
+  // Its width, or that of the tile's longest sequence.
+  Index width_in_use() const { return step_width ? lengths_.longest * step_width : width; }
+
+  // Takes note of the sequences that it is about to hold, from those along an operation's input.
+  void measure(const Lengths& input, const Axis& axis) {
+    const auto after = [&](Index length) {
+      return at_most(axis.outputs_of(length), width / step_width);
+    };
+    lengths_.longest = after(input.longest);
+    for (Index r = 0; r < panel_rows; ++r)
+      lengths_.of_row[r] = float(after(Index(input.of_row[r])));
+  }
+
+  // Each sequence is followed by zeros, in its values and in its deltas.
+  void clear_past_ends() const {
+    for (Index step = 0; step < lengths_.longest; ++step) {
+      float* values = values_ + step * step_width * panel_rows;
+      for (Index row = 0; row < vectors_in(source_.rows(), 0) * lanes; row += lanes) {
+        const auto ended = load(lengths_.of_row + row) <= float(step);
+        for (Index at = row, end = any(ended) * step_width * panel_rows; at < end;
+             at += panel_rows) {
+          store(values + at, ended ? Vec{} : load(values + at));
+        }
+      }
+    }
+  }
+
   // Turns the sums in a slot, which came from a panel of the source, into values.
   void activate(Index source_panel, Index slot) const {
-    if (activation == Activation::identity && !drops) return;
-    const Index vectors = vectors_in(source_.rows(), source_panel);
-    const auto* uniforms =
-        drops ? source_.uniforms(source_panel, hidden_units_, first_unit) : nullptr;
+    const auto* uniforms = drops ? source_.uniforms(source_panel, all_masks_, first_mask) : nullptr;
+    if (!uniforms) return activate_some(source_panel, slot, 0, width_in_use());
     with_activation(activation, [&]<class Formula>(Formula) {
-      if (!uniforms) return activate_all<Formula>(panel(slot), saved(slot), width, vectors);
-      activate_some<Formula>(panel(slot), saved(slot), width, vectors, uniforms, source_.batch());
+      for (Index at = 0; at < width_in_use() * panel_rows; at += masks * panel_rows) {
+        apply_and_drop<Formula>(panel(slot) + at, saved(slot) + at, masks,
+                                vectors_in(source_.rows(), source_panel), uniforms,
+                                source_.batch());
+      }
+    });
+  }
+
+  // The same for a run of units, and without dropout.
+  void activate_some(Index source_panel, Index slot, Index first, Index units) const {
+    if (activation == Activation::identity && !drops) return;
+    with_activation(activation, [&]<class Formula>(Formula) {
+      apply<Formula>(panel(slot) + first * panel_rows, saved(slot) + first * panel_rows, units,
+                     vectors_in(source_.rows(), source_panel));
     });
   }
 
@@ -96,9 +136,41 @@ class TileBuffer : public Buffer {
     });
   }
 
-  // Calls visit(what turns a gradient in the values into deltas, and stores them in the slot).
+  // Calls visit(what takes one reader's gradient in the slot's values, by their offsets).
   template <class Visitor>
   void with_delta_store(Index slot, Visitor visit) const {
+    if (gathered_) return visit(Add{gathered_ + slot * panel_stride_});
+    with_chain_rule(slot, visit);
+  }
+
+  // Takes one reader's gradient in a run of units.
+  [[gnu::noinline]] void take_gradient(Index slot, Index first, Index units,
+                                       const float* gradient) const {
+    with_delta_store(slot, [&](auto finish) {
+      each_vector(units, vectors_in(source_.rows(), slot), [=](Index at) SALTUS_UNROLLED {
+        finish(first * panel_rows + at, load(gradient + at));
+      });
+    });
+  }
+
+  // Completes the tile's deltas, once all readers have gone back.
+  void settle() const {
+    for (Index slot = 0; gathered_ && slot * panel_rows < source_.rows(); ++slot) {
+      float* gathered = gathered_ + slot * panel_stride_;
+      with_chain_rule(slot, [&](auto finish) {
+        each_vector(width_in_use(), vectors_in(source_.rows(), slot), [=](Index at) {
+          finish(at, load(gathered + at));
+          store(gathered + at, Vec{});
+        });
+      });
+    }
+    if (step_width) clear_past_ends();
+  }
+
+ private:
+  // Calls visit(what turns a gradient in the values into deltas, and stores them in the slot).
+  template <class Visitor>
+  void with_chain_rule(Index slot, Visitor visit) const {
     if (drops) return visit(StoreDelta<SavesSlope>{panel(slot), saved(slot)});
     with_activation(activation, [&]<class Formula>(Formula) {
       if constexpr (std::is_same_v<Formula, Identity>) {
@@ -110,12 +182,10 @@ class TileBuffer : public Buffer {
     });
   }
 
- private:
   float* saved(Index slot) const { return saved_ + slot * panel_stride_; }
 
   template <class Formula>
-  [[gnu::noinline]] static void activate_all(float* values, float* saved, Index units,
-                                             Index vectors) {
+  [[gnu::noinline]] static void apply(float* values, float* saved, Index units, Index vectors) {
     each_vector(units, vectors, [=](Index at) SALTUS_UNROLLED {
       const Unit<Vec> unit = Formula::apply(load(values + at));
       // Where no slopes are kept, both go to one place.
@@ -125,9 +195,9 @@ class TileBuffer : public Buffer {
   }
 
   template <class Formula>
-  [[gnu::noinline]] static void activate_some(float* values, float* saved, Index units,
-                                              Index vectors, const std::uint16_t* uniforms,
-                                              const Batch& batch) {
+  [[gnu::noinline]] static void apply_and_drop(float* values, float* saved, Index units,
+                                               Index vectors, const std::uint16_t* uniforms,
+                                               const Batch& batch) {
     using Uniforms = std::uint16_t __attribute__((vector_size(2 * lanes), aligned(2), may_alias));
     using Wide = std::int32_t __attribute__((vector_size(4 * lanes)));
     const std::int32_t threshold = batch.threshold;
@@ -143,18 +213,9 @@ class TileBuffer : public Buffer {
   }
 
   const Source& source_;
-  Index hidden_units_, panel_stride_;
-  float *values_, *saved_;
-};
-
-// What an operation on a tile is built with.
-struct Wiring {
-  const Operation& operation;
-  const Source& source;
-  const TileBuffer* input;  // null where it reads the source
-  const TileBuffer& output;
-  Use use;
-  float* scratch;  // one tile of `panel_rows` columns, which all operations share
+  Index all_masks_, panel_stride_;
+  float *values_, *saved_, *gathered_ = nullptr;
+  Lengths lengths_{};
 };
 
 }  // namespace SALTUS_ISA

@@ -18,7 +18,7 @@ struct Job : Program {
 // How many threads are worth starting to take `draws` over all rows, in so many tasks.
 constexpr Index threads_for(const Job& job, Index draws, Index tasks) {
   constexpr double products_worth_a_thread = 1 << 22;
-  const double products = double(job.data.rows) * double(draws * job.model.size);
+  const double products = double(job.data.rows) * double(draws) * double(job.network.products);
   return products < products_worth_a_thread ? 1 : (job.threads < tasks ? job.threads : tasks);
 }
 

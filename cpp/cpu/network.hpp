@@ -4,7 +4,13 @@
 #include <variant>
 #include <vector>
 
+#include "cpu/ops/add.hpp"
+#include "cpu/ops/conv.hpp"
 #include "cpu/ops/dense.hpp"
+#include "cpu/ops/embed.hpp"
+#include "cpu/ops/norm.hpp"
+#include "cpu/ops/pool.hpp"
+#include "cpu/ops/recurrent.hpp"
 
 namespace saltus {
 inline namespace SALTUS_ISA {
@@ -13,11 +19,25 @@ inline namespace SALTUS_ISA {
 // shorter ones stay in a nearer cache. From 3 to 16 the time varies by under 4% on Zen 5.
 inline constexpr Index max_tile_panels = 4;
 
-using TileOperation = std::variant<Dense>;
+// A place in an image or a sequence does the work of a row, so one panel of those is plenty.
+inline Index tile_panels(const Network& network, Index rows) {
+  return at_most(network.is_flat() ? max_tile_panels : 1, ceil_div(rows, panel_rows));
+}
+
+using TileOperation = std::variant<Dense, Convolution, Pool, Addition, LayerNorm, Embedding,
+                                   Recurrent<Lstm>, Recurrent<Gru>>;
 
 inline TileOperation make_operation(const Wiring& wiring, HeapArena& arena) {
   switch (wiring.operation.kind) {
     case OperationKind::dense: return Dense(wiring, arena);
+    case OperationKind::convolution: return Convolution(wiring, arena);
+    case OperationKind::average_pool:
+    case OperationKind::max_pool: return Pool(wiring, arena);
+    case OperationKind::add: return Addition(wiring, arena);
+    case OperationKind::layer_norm: return LayerNorm(wiring, arena);
+    case OperationKind::embedding: return Embedding(wiring, arena);
+    case OperationKind::lstm: return Recurrent<Lstm>(wiring, arena);
+    case OperationKind::gru: return Recurrent<Gru>(wiring, arena);
     case OperationKind::count: break;
   }
   __builtin_unreachable();
@@ -26,19 +46,19 @@ inline TileOperation make_operation(const Wiring& wiring, HeapArena& arena) {
 class TileNetwork {
  public:
   TileNetwork(const Program& program, const Source& source, Index panels, Use use, HeapArena& arena)
-      : source_(source) {
+      : source_(source), network_(program.network) {
     const Network& network = program.network;
     float* scratch = arena.take<float>(use == Use::forward ? 0 : panels * panel_rows * panel_rows);
     // Operations refer to the buffers, which must not move.
     buffers_.reserve(std::size_t(network.operation_count));
     for (Index o = 0; o < network.operation_count; ++o) {
       const Operation& operation = network.operations[o];
-      const TileBuffer& output =
-          buffers_.emplace_back(network.buffers[operation.output], source,
-                                program.model.hidden_units, panels, use, arena);
-      const TileBuffer* input = operation.input ? &buffers_[operation.input - 1] : nullptr;
-      operations_.push_back(
-          make_operation({operation, source, input, output, use, scratch}, arena));
+      const TileBuffer& output = buffers_.emplace_back(network.buffers[operation.output], source,
+                                                       program.model.masks, panels, use, arena);
+      const auto hidden = [&](Index b) { return b > 0 ? &buffers_[b - 1] : nullptr; };
+      operations_.push_back(make_operation({operation, source, hidden(operation.input),
+                                            hidden(operation.other), output, use, scratch},
+                                           arena));
     }
   }
   TileNetwork(const TileNetwork&) = delete;
@@ -53,16 +73,23 @@ class TileNetwork {
 
   // Takes one of the source's panels to place `slot` of the tile. Returns its panel of outputs.
   float* forward(Index panel, Index slot) {
-    each_operation([&](auto& operation) { operation.forward(panel, slot); });
+    for (std::size_t o = 0; o < operations_.size(); ++o) {
+      if (buffers_[o].step_width) measure(network_.operations[o]);
+      std::visit([&](auto& operation) { operation.forward(panel, slot); }, operations_[o]);
+      if (buffers_[o].step_width) buffers_[o].clear_past_ends();
+    }
     return buffers_.back().panel(slot);
   }
 
-  // The outputs, to first order, of `base` with this network's weights added to its own. `base`
-  // has taken the same panel forward, to the slot of that number.
+  // The outputs, to first order, of `base` with this network's dense layers added to its own.
+  // `base` has taken the same panel forward, to the slot of that number.
   float* forward_linearised(const TileNetwork& base, Index panel) {
+    bool changed = false;
     const TileOperation* twin = base.operations_.data();
     each_operation([&]<class Kind>(Kind& operation) {
-      operation.forward_tangent(std::get<Kind>(*twin++), panel);
+      changed |= std::is_same_v<Kind, Dense>;
+      if (changed) operation.forward_tangent(std::get<Kind>(*twin), panel);
+      ++twin;
     });
     float* out = buffers_.back().panel(0);
     const float* values = base.buffers_.back().panel(panel);
@@ -74,12 +101,13 @@ class TileNetwork {
   // To be called for each panel as soon as its outputs have been overwritten with their deltas.
   // Here and in `finish_backward`, a null gradient asks for the deltas alone.
   void start_backward(Index panel, float* gradient) {
-    std::visit([&](auto& last) { last.start_backward(panel, gradient); }, operations_.back());
+    std::get<Dense>(operations_.back()).start_backward(panel, gradient);
   }
 
   // Adds the rest of the tile's gradient.
   void finish_backward(float* gradient) {
     for (std::size_t o = operations_.size(); o-- > 0;) {
+      buffers_[o].settle();
       std::visit([&](auto& operation) { operation.backward(gradient); }, operations_[o]);
     }
   }
@@ -90,12 +118,19 @@ class TileNetwork {
   }
 
  private:
+  void measure(const Operation& operation) {
+    const Lengths* input =
+        operation.input ? buffers_[operation.input - 1].lengths() : source_.lengths();
+    buffers_[operation.output - 1].measure(*input, operation.x);
+  }
+
   template <class Visitor>
   SALTUS_FORMULA void each_operation(Visitor visit) {
     for (TileOperation& operation : operations_) std::visit(visit, operation);
   }
 
   const Source& source_;
+  const Network& network_;
   std::vector<TileBuffer> buffers_;
   std::vector<TileOperation> operations_;
 };

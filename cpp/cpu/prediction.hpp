@@ -24,6 +24,7 @@ class Predictor {
   // Rows in a stripe: enough to repay fetching and packing a draw's weights, unless the sums of
   // many columns would then fall out of cache.
   static Index stripe_rows(const Job& job) {
+    if (!job.network.is_flat()) return panel_rows;
     const Index columns = readout_columns(job.model.likelihood, Readout::mean);
     return job.model.size < 4096 || columns > 24 ? 2 * panel_rows : 8 * panel_rows;
   }
@@ -33,7 +34,7 @@ class Predictor {
         job_(job),
         draws_(draws),
         likelihood_(job.model.likelihood),
-        source_(job.data, job.network.inputs(), stripe / panel_rows, arena),
+        source_(job.data, job.network, stripe / panel_rows, arena),
         network_(job, source_, 1, Use::forward, arena),
         noise_(arena.take<Noise>(likelihood_.targets)),
         terms_(arena.take<ScaleTerms>(likelihood_.targets)),

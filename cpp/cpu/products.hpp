@@ -157,6 +157,23 @@ struct Tile {
   Index columns, panel_stride;
 };
 
+// Adds the sums over the lanes of an M by N block to a matrix whose rows are `stride` apart.
+template <int M, int N>
+SALTUS_FORMULA void add_lane_sums(const Vec (&sums)[ceil_div(M * N, 4) * 4], float* corner,
+                                  Index stride) {
+  unrolled<ceil_div(M * N, 4)>([&](auto q) SALTUS_UNROLLED {
+    const Quad four = lane_sums(sums[4 * q], sums[4 * q + 1], sums[4 * q + 2], sums[4 * q + 3]);
+    if constexpr (N == 4) {
+      store(corner + q * stride, load<Quad>(corner + q * stride) + four);
+    } else {
+      unrolled<4>([&](auto lane) SALTUS_UNROLLED {
+        constexpr int flat = 4 * decltype(q)::value + lane;
+        if constexpr (flat < M * N) corner[flat / N * stride + flat % N] += four[+lane];
+      });
+    }
+  });
+}
+
 template <int M, int N>
 [[gnu::noinline]] void dot_blocks(Tile in, Index first, Index end, Tile deltas, Index first_output,
                                   Index end_output, Index vectors, float* gradient) {
@@ -181,18 +198,7 @@ template <int M, int N>
         right += deltas.panel_stride;
       }
 
-      float* corner = gradient + input * deltas.columns + output;
-      unrolled<ceil_div(M * N, 4)>([&](auto q) SALTUS_UNROLLED {
-        const Quad four = lane_sums(sums[4 * q], sums[4 * q + 1], sums[4 * q + 2], sums[4 * q + 3]);
-        if constexpr (N == 4) {
-          store(corner + q * deltas.columns, load<Quad>(corner + q * deltas.columns) + four);
-        } else {
-          unrolled<4>([&](auto lane) SALTUS_UNROLLED {
-            constexpr int flat = 4 * decltype(q)::value + lane;
-            if constexpr (flat < M * N) corner[flat / N * deltas.columns + flat % N] += four[+lane];
-          });
-        }
-      });
+      add_lane_sums<M, N>(sums, gradient + input * deltas.columns + output, deltas.columns);
     }
   }
 }

@@ -13,21 +13,22 @@ inline namespace SALTUS_ISA {
 // One thread's share.
 class alignas(64) Puller {
  public:
-  static constexpr Index tile_rows = max_tile_panels * panel_rows;
+  static constexpr Index most_rows = max_tile_panels * panel_rows;
 
   Puller(const Job& job, const Pullback& request)
       : job_(job),
         request_(request),
         size_(job.model.size),
-        panels_(at_most(max_tile_panels, ceil_div(job.data.rows, panel_rows))),
-        source_(job.data, job.network.inputs(), panels_, arena_),
+        panels_(tile_panels(job.network, job.data.rows)),
+        source_(job.data, job.network, panels_, arena_),
         network_(job, source_, panels_, Use::backward, arena_),
         gradient_(request.gradient ? arena_.take<float>(size_ + lanes) : nullptr),
         total_(arena_.take<double>(request.gradient ? size_ : 0)) {}
 
   void operator()(Index draw, Index first_row, Index end_row) {
     // Longer float32 sums would lose digits.
-    constexpr Index segment_rows = 8 * tile_rows;
+    constexpr Index segment_rows = 8 * most_rows;
+    const Index tile_rows = panels_ * panel_rows;
     network_.load_weights(request_.weights + draw * size_, end_row - first_row);
     if (gradient_) std::fill_n(total_, size_, 0.0);
     const SimdTeam team(job_.cancel);
@@ -64,14 +65,15 @@ class alignas(64) Puller {
     for (Index p = 0; p * panel_rows < rows; ++p) write_units(p, first, request_.deltas);
   }
 
-  // Copies a panel of each hidden buffer.
+  // Copies a panel of the hidden units.
   void write_units(Index panel, Index first, float* out) const {
     const Index rows = at_most(source_.rows() - panel * panel_rows, panel_rows);
     for (Index r = 0; out && r < rows; ++r) {
       float* to = out + (first + panel * panel_rows + r) * job_.model.hidden_units;
       for (const TileBuffer& buffer : network_.buffers()) {
         const float* from = buffer.panel(panel) + r;
-        for (Index u = 0; buffer.is_hidden() && u < buffer.width; ++u) *to++ = from[u * panel_rows];
+        for (Index u = 0; buffer.first_unit != absent && u < buffer.width; ++u)
+          *to++ = from[u * panel_rows];
       }
     }
   }
@@ -88,7 +90,7 @@ class alignas(64) Puller {
 
 // A sum over rows is one task. Otherwise each stripe of each draw is.
 inline void pullback(const Job& job, const Pullback& request) {
-  const Index rows = job.data.rows, stripe = request.gradient ? rows : 4 * Puller::tile_rows;
+  const Index rows = job.data.rows, stripe = request.gradient ? rows : 4 * Puller::most_rows;
   const Index stripes = ceil_div(rows, stripe), tasks = stripes * request.count;
   const Index threads = threads_for(job, request.count, tasks);
   std::deque<Puller> pullers;

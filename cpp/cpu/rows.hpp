@@ -20,18 +20,22 @@ inline namespace SALTUS_ISA {
 inline Index count_segments(const Program& program, const Data& data, Index rows) {
   constexpr Index min_products = 1 << 19, round = 8;
   if (program.external.function) return 1;
-  Index min_rows = 1024, products = program.model.size;
-  if (const Index* starts = data.sparse.starts) {
+  Index products = program.network.products;
+  // Where weights are used many times in a row, fewer rows repay adding them in.
+  Index min_rows =
+      at_least(1024 * at_most(program.model.size, products) / products, panel_rows / 2);
+  if (const Index* starts = data.sparse.starts; starts && program.network.is_flat()) {
     const Index inputs = program.network.inputs(), units = program.network.buffers[1].width;
     products -= (inputs - 1 - (starts[data.rows] - starts[0]) / data.rows) * units;
     min_rows = at_least(min_rows, 64 * program.model.size / at_least(products, Index{1}));
   }
   const Index rows_for_products = min_products / at_least(products, Index{1});
-  const Index most = rows / at_least(min_rows, rows_for_products);
+  const Index panels = ceil_div(rows, panel_rows);
+  const Index most = at_most(rows / at_least(min_rows, rows_for_products), panels);
   if (most >= round) return most / round * round;
   if (most >= 4) return 4;
   // Two cost little more than one, so they may be shorter.
-  return rows / 2 >= at_least(min_rows / 4, rows_for_products) ? 2 : 1;
+  return panels > 1 && rows / 2 >= at_least(min_rows / 4, rows_for_products) ? 2 : 1;
 }
 
 class RowKernel {
@@ -43,7 +47,7 @@ class RowKernel {
         data_(data),
         size_(model_.size),
         sum_count_(2 * model_.likelihood.targets),
-        tile_panels_(at_most(max_tile_panels, ceil_div(data.rows, panel_rows))),
+        tile_panels_(program.external.function ? 0 : tile_panels(program.network, data.rows)),
         total_(arena.take<double>(count_segments(program, data, data.rows) > 1 ? size_ : 0)),
         unwanted_gradient_(arena.take<float>(program.external.function ? size_ : 0)) {
     while (!program.external.function && workers--) members_.emplace_back(*this, use, arena);
@@ -84,7 +88,7 @@ class RowKernel {
     static constexpr Index page = 1024;
 
     Member(const RowKernel& kernel, Use use, HeapArena& arena)
-        : source(kernel.data_, kernel.program_.network.inputs(), kernel.tile_panels_, arena),
+        : source(kernel.data_, kernel.program_.network, kernel.tile_panels_, arena),
           network(kernel.program_, source, kernel.tile_panels_, use, arena),
           gradient(arena.take<float>(kernel.size_ + lanes, page)),
           sums(arena.take<double>(kernel.sum_count_, page)),

@@ -6,6 +6,7 @@
 #include "core/rows.hpp"
 #include "cpu/products.hpp"
 #include "cpu/team.hpp"
+#include "network/program.hpp"
 
 namespace saltus {
 inline namespace SALTUS_ISA {
@@ -24,25 +25,36 @@ struct ObservedPanel {
   }
 };
 
+// The steps in each of a panel's sequences. A tile of sequences has just one panel.
+struct Lengths {
+  float of_row[panel_rows];
+  Index longest;
+};
+
 // Panels are read in place. Strided rows are standardised and turned into panels. Sparse rows stay
-// sparse.
+// sparse, if only dense layers read them.
 class Source {
  public:
-  Source(const Data& data, Index inputs, Index panels, HeapArena& arena)
+  Source(const Data& data, const Network& network, Index panels, HeapArena& arena)
       : data_(data),
-        inputs_(inputs),
+        inputs_(network.inputs()),
+        step_width_(network.buffers[0].step_width),
         streams_(data.features && data.rows * (inputs_ + 3) > cached_values),
         padded_inputs_(ceil_div(inputs_, lanes) * lanes),
         panel_stride_((inputs_ + 1) * panel_rows) {
-    if (!data.strided.values) return;
-    staging_ = arena.take<float>(lanes * padded_inputs_);
+    const bool expands = data.sparse.starts && network.has([](const Operation& each) {
+      return each.kind != OperationKind::dense && (each.input == 0 || each.other == 0);
+    });
+    if (!data.strided.values && !expands) return;
+    staging_ = arena.take<float>(expands ? 0 : lanes * padded_inputs_);
     gathered_ = arena.take<float>(panels * panel_stride_, 16 * panel_rows);
     for (Index p = 1; p <= panels; ++p) {
       std::fill_n(gathered_ + p * panel_stride_ - panel_rows, panel_rows, 1.0f);
     }
   }
 
-  bool is_sparse() const { return data_.sparse.starts; }
+  bool is_sparse() const { return data_.sparse.starts && !gathered_; }
+  const Lengths* lengths() const { return step_width_ ? &lengths_ : nullptr; }
   const float* offsets() const { return data_.sparse.offsets; }
   Index inputs() const { return inputs_; }
   Index total_rows() const { return data_.rows; }
@@ -54,7 +66,9 @@ class Source {
     first_ = first;
     rows_ = rows;
     features_ = data_.features ? data_.features + first / panel_rows * panel_stride_ : gathered_;
-    if (gathered_) with_elements(data_.strided, [&](auto* values) { gather(values); });
+    if (!gathered_) return;
+    if (data_.sparse.starts) return expand();
+    with_elements(data_.strided, [&](auto* values) { gather(values); });
   }
 
   const float* panel(Index p) const { return features_ + p * panel_stride_; }
@@ -84,10 +98,10 @@ class Source {
     }
   }
 
-  // Dropout's, for one panel from a hidden unit on, [unit, panel_rows]; or null.
-  const std::uint16_t* uniforms(Index p, Index hidden_units, Index first_unit) const {
+  // Dropout's, for one panel from one of its masks on, [mask, panel_rows]; or null.
+  const std::uint16_t* uniforms(Index p, Index masks, Index first_mask) const {
     if (!batch_.uniforms) return nullptr;
-    return batch_.uniforms + (first_ + p * panel_rows) * hidden_units + first_unit * panel_rows;
+    return batch_.uniforms + (first_ + p * panel_rows) * masks + first_mask * panel_rows;
   }
   const Batch& batch() const { return batch_; }
 
@@ -202,13 +216,39 @@ class Source {
     }
   }
 
+  void measure_sequences() {
+    lengths_.longest = 0;
+    for (Index row = 0; row < panel_rows; ++row) {
+      const Index* range = data_.sparse.starts + row_at(row);
+      const Index length = at_most(range[1] - range[0], inputs_) / step_width_;
+      lengths_.of_row[row] = float(length);
+      lengths_.longest = at_least(lengths_.longest, length);
+    }
+  }
+
+  [[gnu::noinline]] void expand() {
+    if (step_width_) measure_sequences();
+    const Index columns = step_width_ ? lengths_.longest * step_width_ : inputs_;
+    for (Index p = 0; p * panel_rows < rows_; ++p) {
+      float* out = gathered_ + p * panel_stride_;
+      for (Index c = 0; c < columns; ++c) {
+        std::fill_n(out + c * panel_rows, panel_rows, offsets() ? -offsets()[c] : 0.0f);
+      }
+      for (Index r = 0; r < vectors_in(rows_, p) * lanes; ++r) {
+        each_entry(p * panel_rows + r,
+                   [=](float entry, Index column) { out[column * panel_rows + r] += entry; });
+      }
+    }
+  }
+
   const Data& data_;
-  const Index inputs_;
+  const Index inputs_, step_width_;
   const bool streams_;
   const Index padded_inputs_, panel_stride_;
   float *staging_ = nullptr, *gathered_ = nullptr;
   const float* features_ = nullptr;
   Batch batch_{};
+  Lengths lengths_{};
   Index first_ = 0, rows_ = 0;
 };
 

@@ -22,11 +22,12 @@ struct Perceptron {
 
 // On the host. The result refers to `layers`.
 inline Perceptron as_perceptron(const Program& program, std::vector<Layer>& layers) {
-  const auto [operations, depth, buffers] = program.network;
+  const auto [operations, depth, buffers, products] = program.network;
   const Activation activation = buffers[1].activation;
   for (Index l = 0; l < depth; ++l) {
     const Operation& operation = operations[l];
-    if (operation.kind != OperationKind::dense || operation.bias != operations[0].bias ||
+    if (operation.kind != OperationKind::dense || operation.input != l ||
+        operation.other != absent || operation.bias != operations[0].bias ||
         (l + 1 < depth && buffers[operation.output].activation != activation)) {
       throw std::invalid_argument("the cuda backend takes only multilayer perceptrons");
     }

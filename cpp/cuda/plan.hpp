@@ -42,10 +42,12 @@ inline DeviceModel upload_model(const Job& job) {
     visit(model.likelihood.floors, model.likelihood.targets);
     visit(model.likelihood.shifts, model.likelihood.targets);
     visit(model.likelihood.knots, model.likelihood.targets * model.likelihood.knot_count);
+    if (model.means) visit(model.means, model.size);
   };
   std::vector<char> packed;
   each_table([&](auto* table, Index count) {
-    static_assert(sizeof *table % 8 == 0);
+    // The one table of floats comes last, so all are aligned.
+    static_assert(sizeof *table % 8 == 0 || std::is_same_v<decltype(table), const float*>);
     packed.insert(packed.end(), reinterpret_cast<const char*>(table),
                   reinterpret_cast<const char*>(table + count));
   });

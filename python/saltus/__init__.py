@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from saltus import likelihoods, priors
+from saltus import layers, likelihoods, priors
 from saltus.api.density import sample_density
 from saltus.api.model import Model
 from saltus.api.posterior import Posterior
@@ -11,12 +11,13 @@ from saltus.api.sample import approximate, resume, sample, sample_prior
 from saltus.api.target import Target
 from saltus.approximations.methods import MAP, MLE, VI, Dropout, Ensemble, Evidence, Laplace
 from saltus.backends.backend import available_backends
-from saltus.bridges.networks import from_sklearn, from_torch
+from saltus.bridges.sklearn_networks import from_sklearn
+from saltus.bridges.torch_networks import from_torch
 from saltus.data.arrays import DataWarning
 from saltus.loading import load
 from saltus.mcmc.minibatch import SGHMC, SGLD
 from saltus.mcmc.samplers import HMC, MAMS, MCLMC, NUTS
-from saltus.model.network import MLP
+from saltus.model.network import MLP, Sequential
 from saltus.posterior.diagnosis import Diagnosis, SamplingWarning
 from saltus.posterior.loo import Loo, compare
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive, Predictive
@@ -32,9 +33,9 @@ __all__ = [
     "HMC", "MAMS", "MAP", "MCLMC", "MLE", "MLP", "NUTS", "SGHMC", "SGLD", "VI", "BNNClassifier",
     "BNNRegressor", "ClassPredictive", "DataWarning", "Diagnosis", "Dropout", "Ensemble",
     "Evidence", "Laplace", "Loo", "Model", "NumericPredictive", "Posterior", "Predictive",
-    "SamplingWarning", "Target", "approximate", "available_backends", "compare", "from_sklearn",
-    "from_torch", "likelihoods", "load", "plots", "priors", "resume", "sample", "sample_density",
-    "sample_prior", "scores",
+    "SamplingWarning", "Sequential", "Target", "approximate", "available_backends", "compare",
+    "from_sklearn", "from_torch", "layers", "likelihoods", "load", "plots", "priors", "resume",
+    "sample", "sample_density", "sample_prior", "scores",
 ]  # fmt: skip
 
 

@@ -48,7 +48,9 @@ def load(path: FilePath, *, backend: str = "auto", threads: int | None = None) -
 def _try_out(posterior: Posterior) -> None:
     """One prediction from one draw, so that parts that do not fit together fail at once."""
     lowered, encoder = posterior._fit.lowered, posterior._encoder
-    row = lowered.inputs.center if encoder is None else [np.nan] * len(encoder.names)
+    row = np.broadcast_to(lowered.inputs.center, lowered.shape)
+    if encoder is not None:
+        row = np.full((*lowered.shape[:-1], len(encoder.names)), np.nan)
     predictive = posterior._predictive(posterior._rows(np.array([row])), np.zeros(1, int))
     result = predictive.mean if posterior.classes is None else predictive.label
     if result.size != lowered.targets.count:

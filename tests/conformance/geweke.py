@@ -8,7 +8,8 @@ their means have honest standard errors, however slowly one of them mixes.
 import numpy as np
 
 import saltus as sl
-from saltus.backends.contract import Dynamics, Move
+from saltus.backends.backend import Backend
+from saltus.backends.contract import Draws, Dynamics, Move, Readout
 from saltus.data.observations import Observations
 from saltus.lowering.prior import draw_prior
 from tests import reference
@@ -38,12 +39,14 @@ def _statistics(weights, scales, outputs, y):
     return np.concatenate([*parts, misfit, agreement], axis=-1)
 
 
-def worst_z(backend, prior, likelihood, sampler, replicates=150, rounds=12, columns=1, floor=None):
+def worst_z(
+    backend, prior, likelihood, sampler, replicates=150, rounds=12, columns=1, floor=None, case=None
+):
     random = np.random.default_rng(0)
-    X = random.standard_normal((ROWS, 2))
+    X = random.standard_normal((ROWS, 2)) if case is None else case.rows(ROWS)
     columns = 2 if isinstance(likelihood, sl.likelihoods.Categorical) else columns
     some_y, _ = targets_for(likelihood, ROWS, columns, random)
-    model = sl.Model(sl.MLP((2,)), prior, likelihood, standardize=False)
+    model = sl.Model(case.network if case else sl.MLP((2,)), prior, likelihood, standardize=False)
     rig = Rig(backend, model, X, some_y)
     if floor is not None:
         rig.program.likelihood.floors[:] = floor
@@ -96,9 +99,15 @@ def worst_general_z(backend, name, sampler, replicates=150, rounds=12):
 def _worst_z(rig, X, observe, put, sampler, replicates, rounds, random):
     dynamics, step_size, decoherence_length = SAMPLERS[sampler]
     dynamics = dynamics._replace(rescale_rate=0.15)
+    cpu = Backend("cpu", 1).engine(rig.program)
     rig.stretch_metric(2, curvature=1.0).tune(step_size, 4, decoherence_length)
 
     def outputs_of(weights):
+        if not rig.program.is_perceptron:  # Their forward pass has tests of its own.
+            flat = np.array(weights, np.float32, ndmin=2)
+            out = np.empty((len(flat), ROWS, rig.program.outputs), np.float32)
+            cpu.forward(rig.data, Draws(flat, np.ones((len(flat), 1))), Readout.OUTPUTS, out)
+            return out.reshape(*weights.shape[:-1], *out.shape[1:])
         groups = {name: block.of(weights) for name, block in rig.bound.layout.weights.items()}
         return reference.layer_sums(rig.bound.specification.network, groups, X)[-1]
 

@@ -3,22 +3,20 @@
 
 #include <optional>
 
-#include "cpu/buffer.hpp"
+#include "cpu/ops/operation.hpp"
 #include "cpu/ops/sparse_product.hpp"
 
 namespace saltus {
 inline namespace SALTUS_ISA {
 
-class Dense {
+class Dense : public Wired {
  public:
   Dense(const Wiring& wiring, HeapArena& arena)
-      : source_(wiring.source),
-        input_(wiring.input),
-        output_(wiring.output),
-        inputs_(input_ ? input_->width : source_.inputs()),
-        outputs_(output_.width),
-        start_(wiring.operation.start),
-        bias_(wiring.operation.bias),
+      : Wired(wiring),
+        inputs_(op_.channels),
+        outputs_(op_.units),
+        start_(op_.start),
+        bias_(op_.bias),
         scratch_(wiring.scratch) {
     if (!input_ && source_.is_sparse()) sparse_.emplace(source_, inputs_, outputs_, arena);
     const Index weights = inputs_ * outputs_;
@@ -39,14 +37,15 @@ class Dense {
   }
 
   void forward(Index panel, Index slot) const {
-    const float* in = input_ ? input_->panel(slot) : source_.panel(panel);
+    const float* in = this->in(panel, slot);
     float* out = output_.panel(slot);
     // Inside a block, other activations would need registers that the sums hold.
     if (output_.activation == Activation::relu && !output_.drops && source_.rows() > 1 &&
-        !sparse_) {
+        !sparse_ && !other_) {
       return multiply(forward_, in, vectors_in(source_.rows(), panel), StoreRelu{out});
     }
     add_up(panel, in, out);
+    add_other(panel, slot);
     output_.activate(panel, slot);
   }
 
@@ -54,7 +53,8 @@ class Dense {
   // added to its own and this layer's input to its input.
   void forward_tangent(const Dense& base, Index panel) const {
     float* out = output_.panel(0);
-    add_up(panel, input_ ? base.input_->panel(panel) : source_.panel(panel), out);
+    add_up(panel, base.in(panel, panel), out);
+    add_other(panel, 0);
     Matrix unbiased = base.forward_;
     unbiased.bias = nullptr;
     if (input_) multiply(unbiased, input_->panel(0), vectors_in(source_.rows(), panel), Add{out});
@@ -66,7 +66,7 @@ class Dense {
     if (!goes_back_by_panels(gradient)) return;
     with_constant<2>(outputs_, [&](auto outputs) {
       input_->with_delta_store(panel, [&](auto finish) {
-        back_through_narrow_layer<outputs>(weights_, inputs_, bias_, finish.out,
+        back_through_narrow_layer<outputs>(weights_, inputs_, bias_, input_->panel(panel),
                                            output_.panel(panel), vectors_in(source_.rows(), panel),
                                            gradient + start_, finish);
       });
@@ -74,6 +74,9 @@ class Dense {
   }
 
   void backward(float* gradient) const {
+    for (Index p = 0; other_ && p < panels(); ++p) {
+      other_->take_gradient(p, 0, outputs_, output_.panel(p));
+    }
     if (goes_back_by_panels(gradient)) return;
     const Index rows = source_.rows(), columns = inputs_ + bias_;
     const Tile deltas = output_.tile(outputs_);
@@ -99,7 +102,14 @@ class Dense {
   static constexpr Index min_packed_weights = 8192, min_packed_rows = 256;
 
   bool goes_back_by_panels(const float* gradient) const {
-    return gradient && input_ && !output_.is_hidden() && outputs_ <= 2;
+    return gradient && input_ && output_.is_output() && outputs_ <= 2;
+  }
+
+  void add_other(Index panel, Index slot) const {
+    if (!other_) return;
+    const Add add{output_.panel(slot)};
+    const float* other = other_->panel(slot);
+    each_vector(outputs_, vectors(panel), [=](Index at) { add(at, load(other + at)); });
   }
 
   void add_up(Index panel, const float* in, float* out) const {
@@ -111,13 +121,9 @@ class Dense {
     multiply(forward_, in, vectors_in(source_.rows(), panel), Store{out});
   }
 
-  const Source& source_;
-  const TileBuffer* input_;
-  const TileBuffer& output_;
   Index inputs_, outputs_, start_;
   bool bias_;
   std::optional<SparseProduct> sparse_;
-  const float* weights_ = nullptr;
   Matrix forward_{}, backward_{};
   float *scratch_, *packed_forward_ = nullptr, *packed_backward_ = nullptr;
 };

@@ -15,21 +15,22 @@ class SparseProduct {
         inputs_(inputs),
         units_(units),
         folded_bias_(arena.take<float>(units)),
+        totals_(arena.take<float>(units)),
         staging_(arena.take<float>(units)) {}
 
   // The offsets of sparse columns are the same in every row, so they belong in the bias.
   const float* fold_offsets(const float* weights, const float* bias) const {
     if (!offsets_) return bias;
-    std::copy_n(bias, units_, folded_bias_);
+    for (Index u = 0; u < units_; ++u) folded_bias_[u] = bias ? bias[u] : 0.0f;
     for (Index i = 0; i < inputs_; ++i) add(-offsets_[i], weights + i * units_, folded_bias_);
     return folded_bias_;
   }
 
   // The counterpart, once for a whole sum of tiles' gradients.
   void unfold_offsets(float* gradient) const {
-    for (Index i = 0; offsets_ && i < inputs_; ++i) {
-      add(-offsets_[i], gradient + inputs_ * units_, gradient + i * units_);
-    }
+    for (Index i = 0; offsets_ && i < inputs_; ++i)
+      add(-offsets_[i], totals_, gradient + i * units_);
+    std::fill_n(totals_, units_, 0.0f);
   }
 
   void multiply(const Matrix& matrix, Index panel, float* out) const {
@@ -50,6 +51,7 @@ class SparseProduct {
         add(entry, staging_, gradient + column * units_);
       });
       if (bias) add(1, staging_, gradient + inputs_ * units_);
+      if (offsets_) add(1, staging_, totals_);
     }
   }
 
@@ -61,7 +63,7 @@ class SparseProduct {
   const Source& source_;
   const float* offsets_;
   Index inputs_, units_;
-  float *folded_bias_, *staging_;
+  float *folded_bias_, *totals_, *staging_;
 };
 
 }  // namespace SALTUS_ISA

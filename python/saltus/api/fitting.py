@@ -22,9 +22,10 @@ from saltus.mcmc.state import RunLength, Sampler, State
 from saltus.posterior.copula import with_correlation
 from saltus.posterior.diagnosis import SamplingWarning, quick_problems
 from saltus.posterior.fit import Fit
+from saltus.tabular import encoder_to_records
 
 if TYPE_CHECKING:
-    from saltus.tabular.encoder import Encoder
+    from saltus.tabular.encoder import AnyEncoder
 
 
 class Plan(NamedTuple):
@@ -42,7 +43,7 @@ class Job(NamedTuple):
     bound: BoundModel
     backend: Backend
     progress: bool
-    encoder: "Encoder | None" = None
+    encoder: "AnyEncoder | None" = None
     advice: str | None = "See posterior.diagnose()."  # in a warning. With none, there is none.
 
     def fit(self, plan: Plan, init: Any, seed: int, directory: FilePath | None = None) -> Posterior:
@@ -71,8 +72,7 @@ class Job(NamedTuple):
         if directory is None:
             sink = contextlib.nullcontext(Sink(state))
         else:
-            encoder = self.encoder and self.encoder.to_records()
-            about = bound, bound.summary(), encoder, self.backend.name
+            about = bound, bound.summary(), encoder_to_records(self.encoder), self.backend.name
             sink = Directory.create(directory, *about, state)
         with sink as opened:
             return self._sample(bound, state, opened)

@@ -30,11 +30,12 @@ from saltus.posterior.copula import with_correlation
 from saltus.posterior.explanation import first_layer_reach
 from saltus.posterior.fit import Fit
 from saltus.posterior.predictive import ClassPredictive, NumericPredictive
+from saltus.tabular import encoder_to_records
 
 if TYPE_CHECKING:
     import xarray
 
-    from saltus.tabular.encoder import Encoder
+    from saltus.tabular.encoder import AnyEncoder
 
 
 @dataclass(eq=False)
@@ -45,7 +46,7 @@ class Posterior:
     """
 
     _fit: Fit
-    _encoder: "Encoder | None" = None  # an estimator's way from a raw table to the inputs
+    _encoder: "AnyEncoder | None" = None  # an estimator's way from a raw table to the inputs
     _state: State | None = None  # of the chains, after the last draw
     _directory: Path | None = None  # whose files the draws are maps of
     _verdict: diagnosis.Diagnosis | None = None  # at training rows that it may not hold
@@ -108,7 +109,7 @@ class Posterior:
     def weights(self) -> dict[str, np.ndarray]:
         """``"wk"`` as [chain, draw, inputs, outputs] and ``"bk"`` as [chain, draw, outputs].
 
-        They are in the data's units: a network with these weights takes ``X`` as it was given.
+        docs/networks.md lists those of other layers. They are in the data's units: a network with these weights takes ``X`` as it was given.
         """
         flat = self._fit.weights
         groups = self._fit.named_weights(flat)
@@ -188,7 +189,10 @@ class Posterior:
         total, random = self.chains * self.draws, np.random.default_rng(arguments.random_seed(seed))
         chosen = np.resize(random.permutation(total), arguments.whole("n", n, 1))
         draws = self._fit.draws(chosen)
-        return Functions(self._fit.lowered, self._fit.backend, draws, self._encoder)
+        fit = self._fit
+        return Functions(
+            fit.lowered, fit.backend, draws, self._encoder, fit.info.get("correlation")
+        )
 
     def extend(self, draws: int, progress: bool = True) -> "Posterior":
         """Runs each chain for this many more transitions, adds their draws, and returns itself.
@@ -228,7 +232,8 @@ class Posterior:
 
         A share is the input's sd times the posterior mean length of the weights that leave it. It
         is meant for an ``ARD`` or ``Horseshoe`` prior: under others, the weights of a useless input
-        stay as large as the prior makes them. An estimator's posterior has one share a column.
+        stay as large as the prior makes them. An estimator's posterior has one share a column,
+        and images and sequences have one a channel.
         """
         reach = first_layer_reach(self._fit)
         if (encoder := self._encoder) is not None:
@@ -252,7 +257,7 @@ class Posterior:
 
     def _to_tree(self) -> dict[str, Any]:
         verdict = self.diagnose() if isinstance(self._fit.lowered, BoundModel) else self._verdict
-        rest = {"encoder": self._encoder and self._encoder.to_records(), "state": self._state}
+        rest = {"encoder": encoder_to_records(self._encoder), "state": self._state}
         return schema.fit_to_tree(self._fit) | rest | {"diagnosis": verdict}
 
     def save(self, path: FilePath) -> None:
@@ -294,7 +299,8 @@ class Posterior:
         return to_datatree(self._fit, log_likelihood)
 
     def __repr__(self) -> str:
-        shape = "-".join(map(str, self._fit.lowered.program.buffers["width"]))
+        values = self._fit.lowered.layout.graph.values
+        shape = "-".join("x".join(map(str, value.shape)) for value in values)
         return (
             f"<Posterior of a {shape} network: {self.chains} x {self.draws} draws by {self.method} "
             f"on {self.backend} in {self.seconds:.2f} s>"

@@ -103,6 +103,7 @@ class Network:
 
     def __init__(self, target: Target, data: Data) -> None:
         self._target, self._data = target, data
+        self._engine = target._backend.engine(target._bound.taking(data).program)
         self.shape = data.rows, target._bound.program.outputs
 
     def __call__(self, theta: ArrayLike) -> np.ndarray:
@@ -110,7 +111,7 @@ class Network:
         theta, weights = self._target._read(theta)
         outputs = np.empty((len(weights), *self.shape), dtype=np.float32)
         draws = Draws(weights, np.ones((len(weights), self._target._bound.program.targets)))
-        self._target._engine.forward(self._data, draws, Readout.OUTPUTS, outputs)
+        self._engine.forward(self._data, draws, Readout.OUTPUTS, outputs)
         return outputs.reshape(*theta.shape[:-1], *self.shape)
 
     def pullback(self, theta: ArrayLike, cotangents: ArrayLike) -> np.ndarray:
@@ -120,6 +121,6 @@ class Network:
         if cotangents.shape != (shape := (*theta.shape[:-1], *self.shape)):
             raise ValueError(f"cotangents has shape {cotangents.shape}, but needs {shape}.")
         pullback = Pullback(weights, cotangents.reshape(-1, *self.shape), gradient)
-        self._target._engine.pullback(self._data, pullback)
+        self._engine.pullback(self._data, pullback)
         of_scales = theta.shape[-1] - weights.shape[1]
         return np.pad(gradient, ((0, 0), (0, of_scales))).reshape(theta.shape)

@@ -4,24 +4,25 @@ That matrix is the sum over rows of J' F J, where J is the outputs' Jacobian in 
 the likelihood's Fisher information in the outputs. For a dense layer, a row of J is the outer
 product of the layer's inputs and its deltas, and ``pullback`` gives both. On the kernels' general
 path, the outer product of a row's own slopes stands in for F, and the extras are one more layer of
-biases.
+biases. Other kinds of layer get only the matrix's diagonal, and no draws.
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from saltus.backends.contract import Draws, Engine, Pullback, Readout
-from saltus.data.arrays import panel_runs
+from saltus.data.arrays import PANEL_ROWS, panel_runs
 from saltus.data.rows import Data, unpanel
 from saltus.lowering.binding import BoundModel
 from saltus.lowering.dense import DenseLayer, dense_layers
 
 MAX_FULL_WEIGHTS = 8192
 _AUTO_FULL_WEIGHTS = 2048
-_KRONECKER_ROWS = 4096
+_KRONECKER_ROWS, _DIAGONAL_ROWS, _DIAGONAL_PROBES = 4096, 1024, 16
 # A wider side of a Kronecker product keeps only its diagonal.
 _MAX_FACTOR = 1024
 # With more outputs, random mixtures of them stand in, afresh for each row. A Kronecker factor is
@@ -48,6 +49,18 @@ def _directions(bound: BoundModel) -> int:
 def _layers(bound: BoundModel) -> list[DenseLayer]:
     count, layers = bound.program.likelihood.extras, dense_layers(bound.program)
     return layers + [DenseLayer(bound.program.size - count, 0, count, 1, slice(0))] * (count > 0)
+
+
+def count_covered(bound: BoundModel) -> int:
+    return sum(layer.span.stop - layer.start for layer in _layers(bound))
+
+
+def covered(bound: BoundModel) -> np.ndarray:
+    """[size]: marks the weights of dense layers, and the extras."""
+    marks = np.zeros(bound.program.size, dtype=bool)
+    for layer in _layers(bound):
+        marks[layer.span] = True
+    return marks
 
 
 def _roots(bound: BoundModel, engine: Engine, part: Data, draw: Draws, mixing: Any) -> np.ndarray:
@@ -89,10 +102,11 @@ def _pieces(
         cotangents = np.ascontiguousarray(roots[..., :outputs], dtype=np.float32)
         if program.hidden_units:
             engine.pullback(part, Pullback(weights, cotangents, None, *hidden))
-        raw = part.inputs() if first else np.empty((part.rows, 0), dtype=np.float32)
-        inputs = [raw, *(hidden[0, 0, :, layer.units] for layer in layers[:-1])]
+        wanted = first and any(layer.reads is None for layer in layers)
+        raw = part.inputs() if wanted else np.empty((part.rows, 0), dtype=np.float32)
+        inputs = [raw if each.reads is None else hidden[0, 0, :, each.reads] for each in layers]
         ones = [np.ones((part.rows, int(layer.bias)), dtype=np.float32) for layer in layers]
-        deltas = [*(hidden[1][..., layer.units] for layer in layers[:-1]), cotangents]
+        deltas = [cotangents if not each.writes else hidden[1][..., each.writes] for each in layers]
         row_weights = part.targets_and_weights()[1].astype(np.float64)
         inputs = [np.c_[pair] for pair in zip(inputs, ones, strict=True)]
         if program.likelihood.extras:
@@ -101,8 +115,8 @@ def _pieces(
 
 
 def gauss_newton(bound: BoundModel, engine: Engine, data: Data, draw: Draws) -> np.ndarray:
-    """The whole matrix, at one draw."""
-    size = bound.program.size
+    """The whole matrix of the ``covered`` weights, at one draw."""
+    size = count_covered(bound)
     matrix = np.zeros((size, size))
     for piece in _pieces(bound, engine, data, draw, _directions(bound), size, first=True):
         roots = np.sqrt(piece.weights)[:, None]
@@ -163,7 +177,8 @@ class _Factor:
 
 def _squares(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The weighted sum of outer products of [..., row, column], or its diagonal if that is wide."""
-    values = (values * np.sqrt(weights)[:, None]).reshape(-1, values.shape[-1])
+    values = values * np.sqrt(weights)[:, None]
+    values = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
     return values.T @ values if values.shape[1] <= _MAX_FACTOR else np.sum(values**2, axis=0)
 
 
@@ -174,8 +189,7 @@ class Kronecker:
         self, bound: BoundModel, engine: Engine, data: Data, draw: Draws, prior_scales: np.ndarray
     ) -> None:
         program, layers = bound.program, _layers(bound)
-        bias = layers[0].bias
-        narrow = program.inputs + bias <= _MAX_FACTOR
+        narrow = program.inputs + layers[0].bias <= _MAX_FACTOR
         width = program.hidden_units + program.outputs + narrow * program.inputs
         sums: list[np.ndarray] = []
         count = _directions(bound)
@@ -183,13 +197,14 @@ class Kronecker:
             count = min(count, -(-_KRONECKER_DIRECTIONS // data.rows))
         for piece in _pieces(bound, engine, data, draw, count, width, first=narrow):
             sides = (*piece.inputs, *piece.deltas)
-            terms = [_squares(each, piece.weights) for each in sides if each.size]
+            terms = [_squares(each, piece.weights) for each in sides]
             sums = [a + b for a, b in zip(sums, terms, strict=True)] if sums else terms
-        if not narrow:
+        for k in [k for k, layer in enumerate(layers) if layer.reads is None and not narrow]:
             mean, variance = data.input_moments()
-            sums[:bias] = [np.r_[mean**2 + variance, [1] * bias] * data.total_weight]
+            sums[k] = np.r_[mean**2 + variance, [1] * layers[k].bias] * data.total_weight
 
-        self._layers, self.log_determinant = [], -2 * float(np.log(prior_scales).sum())
+        self._layers = []
+        self.log_determinant = -2 * float(np.log(prior_scales[covered(bound)]).sum())
         for layer, left, right in zip(layers, sums, sums[len(layers) :], strict=False):
             # The prior's scale is the same along each row of a layer.
             scales = layer.matrix(prior_scales)[:, 0]
@@ -221,14 +236,64 @@ class Kronecker:
         return normals
 
 
+def _diagonal(bound: BoundModel, engine: Engine, draw: Draws) -> np.ndarray:
+    """Of the matrix. A gradient with a random sign in each row has that for its expected square."""
+    program, data = bound.program, bound.subsample(_DIAGONAL_ROWS)
+    random, total = np.random.default_rng(0), np.zeros(program.size)
+    for rows in panel_runs(data.rows, PANEL_ROWS):
+        part, count = data.part(rows), -(-_DIAGONAL_PROBES * PANEL_ROWS // data.rows)
+        count = min(count, _DIAGONAL_PROBES)
+        mixing = random.choice([-1.0, 1.0], (count, part.rows, program.outputs))
+        roots = _roots(bound, engine, part, draw, mixing)[..., : program.outputs]
+        roots = roots * random.choice([-1.0, 1.0], (count, part.rows, 1))
+        cotangents = roots * np.sqrt(part.targets_and_weights()[1])[:, None]
+        gradient = np.empty((count, program.size), np.float32)
+        weights = draw.weights.repeat(count, axis=0)
+        engine.pullback(part, Pullback(weights, cotangents.astype(np.float32, "C"), gradient))
+        total += np.mean(np.square(gradient, dtype=np.float64), axis=0)
+    return total
+
+
+class _Partial:
+    """A Gaussian over the covered weights. The others count towards the evidence, but stay put."""
+
+    def __init__(
+        self, dense: Gaussian, marks: np.ndarray, diagonal: np.ndarray, prior_scales: np.ndarray
+    ) -> None:
+        self._dense, self._marks = dense, marks
+        self._precision = 1 + diagonal * prior_scales**2
+        rest = np.log(self._precision) - 2 * np.log(prior_scales)
+        self.log_determinant = dense.log_determinant + float(rest[~marks].sum())
+
+    def effective(self) -> np.ndarray:
+        shares = 1 - 1 / self._precision
+        shares[self._marks] = self._dense.effective()
+        return shares
+
+    def deviations(self, normals: np.ndarray) -> np.ndarray:
+        normals[:, self._marks] = self._dense.deviations(normals[:, self._marks])
+        normals[:, ~self._marks] = 0
+        return normals
+
+
+def completed(
+    dense: Gaussian, bound: BoundModel, engine: Engine, draw: Draws, prior_scales: np.ndarray
+) -> Gaussian:
+    """Over all the weights, from one over those that are covered."""
+    if (marks := covered(bound)).all():
+        return dense
+    return _Partial(dense, marks, _diagonal(bound, engine, draw), prior_scales)
+
+
 def cost_of_row(bound: BoundModel) -> float:
     """The multiply-adds that one row adds to the whole matrix."""
-    return _directions(bound) * bound.program.size**2
+    reuse = max(bound.program.products - bound.program.size, 0)
+    return _directions(bound) * (count_covered(bound) ** 2 + 2 * reuse)
 
 
 def rows_for_full(bound: BoundModel, budget: float) -> int:
     """How many rows the whole matrix can have for so many multiply-adds; 0 if too few."""
-    size, total = bound.program.size, bound.data.rows
+    size, total = count_covered(bound), bound.data.rows
     rows = min(int(budget / cost_of_row(bound) - size / 3), total)
     # Fewer would leave out directions that the other rows determine.
     return rows if size <= _AUTO_FULL_WEIGHTS and rows >= min(total, 8 * size) else 0
@@ -243,5 +308,9 @@ def fit_gaussian(
     prior_scales = program.weight_scales(scales)
     data = bound.subsample(full_rows or _KRONECKER_ROWS)
     if full_rows:
-        return Full(gauss_newton(bound, engine, data, draw), prior_scales)
-    return Kronecker(bound, engine, data, draw, prior_scales)
+        dense: Gaussian = Full(
+            gauss_newton(bound, engine, data, draw), prior_scales[covered(bound)]
+        )
+    else:
+        dense = Kronecker(bound, engine, data, draw, prior_scales)
+    return completed(dense, bound, engine, draw, prior_scales)

@@ -89,6 +89,9 @@ class Ensemble(Method):
 class Laplace(Method):
     """A Gaussian at the most probable weights, which predicts through the linearised network.
 
+    It covers the dense layers. Others stay at their most probable weights, and ``info["fixed"]``
+    names their groups.
+
     Args:
         curvature: The Gauss-Newton matrix: ``"full"``, ``"kronecker"`` (one product for each
             layer), or ``"auto"`` for the full one where it is affordable.
@@ -130,8 +133,8 @@ class Dropout(Method):
 
     def check(self, model: Specification) -> None:
         super().check(model)
-        if not model.network.hidden:
-            raise ValueError("sl.Dropout drops hidden units, but the model has hidden=().")
+        if model.network.depth == 1:
+            raise ValueError("sl.Dropout drops hidden units, but the model has none: hidden=().")
 
 
 APPROXIMATIONS = (Evidence, Laplace, Ensemble, Dropout, VI, MAP, MLE)

@@ -22,11 +22,13 @@ def descend(
 ) -> None:
     """Improves a ``point`` of weights and scales in place, with the curvature of so many rows.
 
-    Priors must be normal or flat. ``sizes`` are the weights' typical ones.
+    Only dense layers move. Priors must be normal or flat. ``sizes`` are the weights' typical ones.
     """
     program, data, some = bound.program, bound.data, bound.subsample(rows)
     (weights, scales), damping = point, _LEAST_DAMPING
-    cost = curvature.cost_of_row(bound) * rows + program.size**3 + 3 * program.size * data.rows
+    free = curvature.covered(bound)
+    sizes, step = sizes[free], np.zeros(program.size)
+    cost = curvature.cost_of_row(bound) * rows + len(sizes) ** 3 + 3 * program.products * data.rows
     for _ in range(int(np.clip(_BUDGET / cost, 5, _MAX_ITERATIONS))):
         status.advance(0)
         draw = Draws(weights[None], program.noise_scales(scales[None]))
@@ -35,8 +37,8 @@ def descend(
         gradient = here.weight_gradient[0].astype(np.float64)
         typical, gain = np.mean(matrix.diagonal() * sizes**2) / sizes**2, 0.0
         while damping <= _MOST_DAMPING:
-            damped = (prior_scales**-2 + damping * typical) ** -0.5
-            step = curvature.Full(matrix, damped).solve(gradient)
+            damped = (prior_scales[free] ** -2 + damping * typical) ** -0.5
+            step[free] = curvature.Full(matrix, damped).solve(gradient[free])
             there, gain = evaluate(engine, data, weights + step, scales), step @ gradient / 2
             # A gain that small is lost in the density's rounding, but not in the gradient's.
             allowance = _SETTLED_GAIN * (gain < _SETTLED_GAIN)
@@ -45,7 +47,10 @@ def descend(
                 damping = max(damping / 5, _LEAST_DAMPING)
                 break
             damping *= 10
-        effective = curvature.Full(matrix, prior_scales).effective() if program.has_priors else None
+        effective = None
+        if program.has_priors:
+            dense = curvature.Full(matrix, prior_scales[free])
+            effective = curvature.completed(dense, bound, engine, draw, prior_scales).effective()
         change = update_scales(bound, scales, here.scale_gradient[0], data.total_weight, effective)
         if change < _SETTLED_SCALES and (gain < _SETTLED_GAIN or damping > _MOST_DAMPING):
             return

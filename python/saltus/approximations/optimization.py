@@ -22,7 +22,7 @@ from saltus.fitting.memory import require_memory
 from saltus.fitting.progress import Status
 from saltus.fitting.start import Init, guess, start_chains
 from saltus.lowering.binding import BoundModel
-from saltus.lowering.dense import dense_layers
+from saltus.lowering.dense import droppable
 from saltus.lowering.prior import divergence_from_prior
 from saltus.model.priors import PriorFamily
 from saltus.posterior.fit import Fit
@@ -81,10 +81,11 @@ class Optimization:
         size, chains = bound.program.size, getattr(method, "members", 1)
         if bound.data.total_weight == 0 and not isinstance(method, VI):
             raise ValueError("Every sample_weight is zero, so there is nothing to fit.")
-        if getattr(method, "curvature", None) == "full" and size > curvature.MAX_FULL_WEIGHTS:
+        dense = curvature.count_covered(bound)
+        if getattr(method, "curvature", None) == "full" and dense > curvature.MAX_FULL_WEIGHTS:
             raise MemoryError(
                 f"curvature='full' takes at most {curvature.MAX_FULL_WEIGHTS:,} weights, but the "
-                f"network has {size:,}. Use 'kronecker'."
+                f"dense layers have {dense:,}. Use 'kronecker'."
             )
         draws = self.draws or min(max(_DRAWN_WEIGHTS // size, _LEAST_DRAWS), _MOST_DRAWS)
         self.draws = draws if isinstance(method, Laplace | VI | Dropout) else 1
@@ -172,7 +173,7 @@ class Optimization:
         rows = self._full_rows(self.method) if isinstance(self.method, Evidence) else 0
         # A linear model has one mode, and users expect it to many digits.
         smooth = np.isin(program.groups["family"], (PriorFamily.NORMAL, PriorFamily.FLAT)).all()
-        if smooth and not program.hidden_units:
+        if smooth and program.is_linear:
             rows = rows or curvature.rows_for_full(bound, 10 * _QUICK_CURVATURE)
         for chain in range(len(chains.weights) if rows else 0):
             point, sizes = (chains.weights[chain], chains.scales[chain]), self.guesses.typical_sizes
@@ -207,6 +208,9 @@ class Optimization:
             "effective_parameters": float(gaussian.effective().sum()),
             "log_evidence": float(peak + volume + self.log_jacobian),
         }
+        covered = curvature.covered(bound)
+        fixed = tuple(k for k, block in bound.layout.weights.items() if not covered[block.start])
+        info |= {"fixed": fixed} if fixed else {}
         draws = gaussian.deviations(_matched_normals(self.draws, len(weights), self.random))
         draws += weights
         return Result(draws[None], info, weights)
@@ -240,8 +244,7 @@ class Optimization:
         """A draw is the network without some units: the weights that leave them are zero."""
         weights = self.chains.weights[0]
         draws, threshold = np.tile(weights, (self.draws, 1)), int(rate * DROPOUT_RANGE + 0.5)
-        for layer in dense_layers(self.program)[1:]:
-            block = layer.matrix(draws)[:, : layer.inputs]
+        for block in droppable(self.program, draws):
             stays = self.random.integers(DROPOUT_RANGE, size=block.shape[:2]) >= threshold
             block *= (stays * (DROPOUT_RANGE / (DROPOUT_RANGE - threshold)))[..., None]
         self._fit_noise(draws)

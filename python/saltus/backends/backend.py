@@ -72,6 +72,11 @@ class Backend:
         if program.likelihood.custom is not None:
             raise ValueError(f"likelihoods.Custom needs backend='cpu', but it is {self.name!r}.")
         if self.name == "cuda":
+            if not program.is_perceptron:
+                raise ValueError(
+                    "backend='cuda' takes only dense layers in a row, with one activation and no "
+                    "skip path. Use backend='cpu'."
+                )
             return cuda.CudaEngine(program, cancel)
         from saltus.backends.numba.engine import NumbaEngine
 

@@ -73,8 +73,12 @@ def _scaled(_: np.ndarray, cotangent: np.ndarray, gradient: np.ndarray) -> tuple
 
 
 def _to_inputs(drawn: Functions, X: np.ndarray, cotangents: np.ndarray) -> tuple[np.ndarray]:
-    gradient = drawn.gradient(X).reshape(len(drawn), len(X), -1, X.shape[1])
-    return (np.einsum("frc,frci->ri", cotangents.reshape(gradient.shape[:3]), gradient),)
+    gradient = drawn.gradient(X).reshape(len(drawn), len(X), -1, X[0].size)
+    return (
+        np.einsum("frc,frci->ri", cotangents.reshape(gradient.shape[:3]), gradient).reshape(
+            X.shape
+        ),
+    )
 
 
 def log_density(target: Target) -> Callable[[Any], Any]:
@@ -91,5 +95,5 @@ def forward(target: Target, X: Any = None) -> Callable[[Any], Any]:
 
 
 def functions(drawn: Functions) -> Callable[[Any], Any]:
-    """From ``X[row, input]`` to what ``drawn(X)`` gives."""
+    """From ``X[row, ...]`` to what ``drawn(X)`` gives."""
     return partial(_result, _Rule(partial(_alone, drawn), partial(_to_inputs, drawn), False))

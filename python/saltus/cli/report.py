@@ -128,7 +128,8 @@ def page(estimator: Estimator, assessment: scores.Assessment | None) -> str:
     posterior = estimator.posterior_
     task = "Regression" if posterior.classes is None else "Classification"
     title = escape(task if assessment is None else f"{task} of {assessment.target}")
-    hidden = " and ".join(map(str, posterior.model.network.hidden)) or "no"
+    widths = [each.shape[-1] for each in posterior._fit.lowered.layout.graph.values[1:-1]]
+    hidden = " and ".join(map(str, widths)) or "no"
     about = (
         f"A Bayesian neural network with {hidden} hidden units, fitted to {posterior.rows:,} "
         f"rows by {posterior.method}, with {posterior.chains * posterior.draws:,} draws."

@@ -62,7 +62,8 @@ def refuse(
         return
     values, bad = devices.to_host(values), devices.to_host(bad)
     index = np.unravel_index(np.argmax(bad), bad.shape)
-    place = f"row {first_row + index[0]}" + (f", column {index[1]}" if len(index) > 1 else "")
+    place = f"row {first_row + index[0]}" + (f", column {index[1]}" if len(index) == 2 else "")
+    place += f", position {tuple(map(int, index[1:]))}" * (len(index) > 2)
     value = values[index]
     shown = value.item() if isinstance(value, np.generic) else value
     text = "NaN" if isinstance(shown, float) and np.isnan(shown) else repr(shown)
@@ -78,7 +79,7 @@ def _is_number(value: Any) -> bool:
 
 
 def real_numbers(name: str, values: np.ndarray, first_row: int = 0) -> np.ndarray:
-    """``values``, of one or two axes, in some real type. Real arrays are not copied."""
+    """``values`` in some real type. Real arrays are not copied."""
     if values.dtype.kind in "OUS":
         try:
             values = values.astype(np.float64)
@@ -113,14 +114,17 @@ def take_rows(X: Any, positions: np.ndarray) -> Any:
 
 
 def read_inputs(X: ArrayLike) -> np.ndarray:
-    """``X`` as [rows, inputs]. One axis means one input. A CuPy array stays one."""
+    """``X`` with two to four axes. One axis means one input. A CuPy array stays one."""
     values: Any = X if devices.is_on_gpu(X) else as_array("X", X)
-    if values.ndim not in (1, 2):
-        raise ValueError(f"X must have shape (rows, inputs), but has shape {values.shape}.")
+    if not 1 <= values.ndim <= 4:
+        raise ValueError(
+            "X must have shape (rows, inputs), (rows, steps, channels) or (rows, height, width, "
+            f"channels), but has shape {values.shape}."
+        )
     if values.size == 0:
         missing = "rows" if len(values) == 0 else "columns"
         raise ValueError(f"X has no {missing}: its shape is {values.shape}.")
-    return finite_numbers("X", values.reshape(len(values), -1))
+    return finite_numbers("X", values[:, None] if values.ndim == 1 else values)
 
 
 def evenly_spaced(total: int, most: int) -> np.ndarray:

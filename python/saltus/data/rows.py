@@ -35,6 +35,7 @@ class Sparse(NamedTuple):
     entries: np.ndarray  # float32
     offsets: np.ndarray | None  # float32 [input]
     width: int
+    ragged: bool = False  # whether rows are sequences, with an entry for each value of their steps
 
     def matrix(self) -> Any:
         """The entries, as SciPy's."""
@@ -45,9 +46,11 @@ class Sparse(NamedTuple):
         return sparse.csr_array(arrays, shape=(len(self.starts) - 1, self.width))
 
     @classmethod
-    def of(cls, matrix: Any, offsets: np.ndarray | None) -> "Sparse":
+    def of(cls, matrix: Any, offsets: np.ndarray | None, ragged: bool = False) -> "Sparse":
         starts, columns = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32)
-        return cls(starts, columns, matrix.data.astype(np.float32), offsets, matrix.shape[1])
+        return cls(
+            starts, columns, matrix.data.astype(np.float32), offsets, matrix.shape[1], ragged
+        )
 
 
 class Fact(IntEnum):
@@ -96,7 +99,7 @@ class Data(NamedTuple):
             xp = devices.namespace(features.values)
             features = features._replace(values=features.values[xp.asarray(index)])
         elif isinstance(features, Sparse):
-            features = Sparse.of(features.matrix()[index], features.offsets)
+            features = Sparse.of(features.matrix()[index], features.offsets, features.ragged)
         else:
             features = _gather(features, index)
         targets, *rest = (
@@ -115,6 +118,18 @@ class Data(NamedTuple):
         targets = self.targets.copy()
         targets[:, -1] *= factor
         return self._replace(targets=targets, target_counts=self.target_counts * [1, 1, factor])
+
+    @property
+    def ragged(self) -> bool:
+        return isinstance(self.features, Sparse) and self.features.ragged
+
+    @property
+    def width(self) -> int:
+        """The inputs in a row, or in the longest."""
+        features = self.features
+        if isinstance(features, Sparse):
+            return features.width
+        return len(features.center) if isinstance(features, Strided) else features.shape[1] - 1
 
     @property
     def total_weight(self) -> float:

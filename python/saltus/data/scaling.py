@@ -1,6 +1,6 @@
 """Standardisation, in float64, and the panels of float32 that kernels read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,14 +62,13 @@ class Scaling:
             variance += to_host(xp.einsum("cr,r->c", np.square(block, out=block), shares))
         return cls(origin + mean, np.sqrt(variance) * unit * varying)
 
-    @classmethod
-    def pooled(cls, parts: Sequence["Scaling"], weights: np.ndarray) -> "Scaling":
-        """Of all rows, from those of parts with these total weights."""
-        centers, sds = np.array([(part.center, part.sd) for part in parts]).swapaxes(0, 1)
+    def pooled(self, weights: np.ndarray) -> "Scaling":
+        """Of all rows, where this holds those of parts, [part, column], with these weights."""
+        centers, sds = self.center, self.sd
         center = centers[0] + np.average(centers - centers[0], 0, weights)
         roots = np.sqrt(weights / weights.sum())[:, None]
         sd = np.hypot.reduce(np.hypot(sds, centers - center) * roots, axis=0)
-        return cls(center, sd * varies(sd, center))
+        return Scaling(center, sd * varies(sd, center))
 
     @property
     def inverse_sd(self) -> np.ndarray:
@@ -100,6 +99,11 @@ class Scaling:
         """Refuses what ``panels`` would."""
         for _ in self._blocks(name, values, kept):
             pass
+
+    def standardised(self, name: str, values: np.ndarray) -> np.ndarray:
+        """In float32."""
+        blocks = [block.astype(np.float32) for _, block in self._blocks(name, values, None)]
+        return np.concatenate(blocks)[: len(values)]
 
     def panels(self, name: str, values: np.ndarray, kept: np.ndarray | None = None) -> np.ndarray:
         """The rows, or those numbered in ``kept``, as [panel, columns + 1, PANEL_ROWS].

@@ -17,6 +17,7 @@ from saltus.api.model import Model
 from saltus.api.posterior import Posterior
 from saltus.approximations.methods import Method
 from saltus.backends.backend import Backend
+from saltus.data import inputs as forms
 from saltus.data.observations import Observations, Selection, check_order, declared_order, index_of
 from saltus.data.scaling import Scaling
 from saltus.estimators import defaults, saving
@@ -25,11 +26,19 @@ from saltus.fitting.start import with_inputs
 from saltus.io import schema
 from saltus.io.container import FilePath
 from saltus.io.directory import Directory
-from saltus.lowering.binding import BoundModel, lower_to_data
+from saltus.lowering.binding import (
+    BoundModel,
+    LoweredModel,
+    check_network,
+    lower_to_data,
+    scales_inputs,
+)
 from saltus.model.likelihoods.base import Likelihood
+from saltus.model.network import MLP, Network
 from saltus.posterior.fit import Fit
 from saltus.tabular import encoder_from_records, target
-from saltus.tabular.encoder import Encoder
+from saltus.tabular.channels import ChannelEncoder, as_places
+from saltus.tabular.encoder import AnyEncoder, Encoder
 from saltus.tabular.frames import as_frame
 
 _ADVICE = "Raise effort. See posterior_.diagnose()."
@@ -51,6 +60,7 @@ class Estimator(BaseEstimator):
     effort: float = 1.0
     hidden_layer_sizes: Any = None
     activation: str | None = None
+    network: Network | None = None
     prior: Any = None
     likelihood: Likelihood | None = None
     missing_values: Any = None
@@ -90,9 +100,13 @@ class Estimator(BaseEstimator):
         return hasattr(self, "posterior_")
 
     def _table(self, X: Any) -> Any:
-        frame = as_frame(X)
+        frame = None if getattr(self.network, "levels", None) else as_frame(X)
         if frame is not None:
             return frame
+        if (places := as_places(X)) is not None:
+            return places
+        if getattr(self.network, "levels", None):
+            return forms.read(X, self.network)  # type: ignore[arg-type]
         # scikit-learn's checks take longer than a whole prediction, and the encoder has its own.
         if type(X) is np.ndarray and X.dtype.kind == "f" and X.ndim == 2 and X.size:
             return X
@@ -125,7 +139,11 @@ class Estimator(BaseEstimator):
     def _encoded(self, rows: Rows) -> Encoded:
         options = {"missing_values": self.missing_values, "counts": rows.counts}
         options["labels"] = self._task == "classification"
-        if self._earlier() is None:
+        encoder: AnyEncoder
+        if len(rows.X.shape) > 2:
+            encoder, sources = ChannelEncoder.fit(rows.X, missing_values=self.missing_values), None
+            encoder = encoder if self._earlier() is None else self.encoder_
+        elif self._earlier() is None or not isinstance(self.encoder_, Encoder):
             encoder, sources = Encoder.fit(rows.X, rows.evidence, **options), None
         else:
             encoder, found = self.encoder_.updated(rows.X, rows.evidence, **options)
@@ -159,9 +177,33 @@ class Estimator(BaseEstimator):
         likelihood, outputs = self._likelihood(rows, before)
         default = defaults.model(inputs, likelihood, outputs) if earlier is None else earlier.model
         given = {"hidden": self.hidden_layer_sizes, "activation": self.activation}
-        network = replace(default.network, **{k: v for k, v in given.items() if v is not None})
-        prior = default.prior if self.prior is None else self.prior
-        return Model(network, prior, likelihood, "targets")
+        given = {name: value for name, value in given.items() if value is not None}
+        network = default.network if self.network is None else self.network
+        if given and (self.network is not None or not isinstance(network, MLP)):
+            raise ValueError(
+                "hidden_layer_sizes and activation shape the default network for a table. For "
+                "images, sequences or a network of your own, set them in network=."
+            )
+        arguments.instance("network", network, Network, "sl.Sequential([layers.LSTM(32)])")
+        network = replace(network, **given) if isinstance(network, MLP) else network
+        prior = self.prior
+        if prior is None and (earlier is not None or isinstance(network, MLP)):
+            prior = default.prior
+        # A table's encoder has scaled it already.
+        return Model(network, prior, likelihood, len(inputs.shape) > 2 or "targets")
+
+    def _lowered(self, model: Model, inputs: Any, given: Observations) -> LoweredModel:
+        earlier, scaling = self._earlier(), None
+        check_network(model, inputs)
+        if scales_inputs(model, inputs.shape[1:]):
+            if earlier is None:
+                checked = forms.read(inputs, model.network)
+                scaling = forms.fit_scaling(checked, given.sample_weight, centered=True)
+            else:
+                scaling = earlier._fit.lowered.inputs
+        y_scaling = earlier._fit.lowered.targets.scaling if earlier else self._y_scaling(given)
+        lowered = lower_to_data(model, inputs.shape[1:], scaling, given, None, y_scaling)
+        return replace(lowered, unit_inputs=lowered.unit_inputs or len(inputs.shape) == 2)
 
     def _training(self, rows: Rows, seed: int, selection: Selection | None = None) -> Training:
         effort = arguments.positive("effort", self.effort, 1e-4, 1e4)
@@ -182,12 +224,11 @@ class Estimator(BaseEstimator):
         model = self._model(rows, inputs, earlier, stored)
         if isinstance(method, Method):
             method.check(model)
-        y_scaling = earlier._fit.lowered.targets.scaling if earlier else self._y_scaling(given)
-        lowered = lower_to_data(model, Scaling.identity(inputs.shape[1]), given, None, y_scaling)
+        lowered = self._lowered(model, inputs, given)
         if stored is not None:
             _check_same_run(stored, model, method, seed)
             lowered, method = stored.lowered, stored.state.sampler
-        lowered = replace(lowered, unit_inputs=True, selection=selection)
+        lowered = replace(lowered, selection=selection)
         bound = backend.bind(lowered, inputs, given, by_rows=True)
         for warp in bound.targets.warps:
             if np.isfinite(warp.reach).any():
@@ -228,7 +269,7 @@ class Estimator(BaseEstimator):
         return self
 
     @property
-    def encoder_(self) -> Encoder:
+    def encoder_(self) -> AnyEncoder:
         """Its ``describe()`` says how each column is read."""
         if (encoder := self.posterior_._encoder) is None:
             raise ValueError("The estimator has no preprocessing.")
@@ -240,9 +281,11 @@ class Estimator(BaseEstimator):
         ``sizes`` are ``exposure`` or ``trials``, as for ``Posterior.predict``.
         """
         check_is_fitted(self)
+        if isinstance(self.encoder_, ChannelEncoder):
+            return self.posterior_.predict(X, **sizes)
         X = self._table(X)
         by_place = not (self.encoder_.named and isinstance(X, pd.DataFrame))
-        if by_place and X.shape[1] != self.n_features_in_:
+        if by_place and len(X.shape) == 2 and X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[1]} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input."
@@ -277,7 +320,10 @@ def _check_same_shape(bound: BoundModel, earlier: Posterior) -> None:
         raise ValueError(
             f"warm_start needs the first fit's classes, {earlier.classes}, but y has {classes}."
         )
-    before, now = (each.program.buffers["width"] for each in (earlier._fit.lowered, bound))
+    before, now = (
+        np.r_[each.shape[-1], each.program.operations["units"]]
+        for each in (earlier._fit.lowered, bound)
+    )
     # A mixture's own outputs start afresh, so their number may change.
     old = earlier._fit.lowered
     mixtures = all(each.program.likelihood.components for each in (old, bound))

@@ -32,6 +32,7 @@ class BNNRegressor(RegressorMixin, Estimator):
         hidden_layer_sizes: By default they follow from the table's shape, as do the next two.
         activation: As for ``sl.MLP``.
         prior: As for ``sl.Model``.
+        network: An ``sl.Sequential`` or ``sl.MLP``, in place of the one that ``X``'s shape gives.
         likelihood: By default, one that finds the target's shape by itself.
         missing_values: Codes for a missing value in ``X`` or ``y``, such as -999: one, a list, or
             a dict of them by column.
@@ -76,7 +77,8 @@ class BNNRegressor(RegressorMixin, Estimator):
         """Rows with no target, and copies that chance cannot explain, are left out with a warning.
 
         Args:
-            X: An array, a sparse matrix, or a pandas or Polars frame with columns of any kind.
+            X: An array, a sparse matrix, or a pandas or Polars frame with columns of any kind;
+                or sequences or images, as ``sl.Sequential`` takes them.
             sample_weight: How much each row matters beside the others. Its scale has no effect.
             y_error: The sd of each target's known measurement error.
             counts: How many times each row was observed. With it, no row is taken for a copy.

@@ -7,10 +7,11 @@ import numpy as np
 
 from saltus.data import arrays
 from saltus.data.copies import multiplicities
+from saltus.data.inputs import as_table
 from saltus.data.observations import Observations, Selection, read_weights
 from saltus.data.targets import distinct
 from saltus.tabular import target
-from saltus.tabular.encoder import Encoder
+from saltus.tabular.encoder import AnyEncoder
 
 
 def warn(message: str) -> None:
@@ -19,7 +20,7 @@ def warn(message: str) -> None:
 
 
 class Encoded(NamedTuple):
-    encoder: Encoder
+    encoder: AnyEncoder
     inputs: Any
     sources: np.ndarray | None = None  # see `Encoder.updated`, if a warm start has new inputs
 
@@ -80,7 +81,9 @@ class Rows(NamedTuple):
 
     def without_copies(self, encoded: Encoded, labels: bool) -> "Rows":
         y, *beside = self.given
-        kept = multiplicities(encoded.inputs, distinct(y)[1] if labels else y, *beside) > 0
+        kept = (
+            multiplicities(as_table(encoded.inputs), distinct(y)[1] if labels else y, *beside) > 0
+        )
         if not kept.all():
             warn(
                 f"{np.sum(~kept):,} of {len(kept):,} rows are exact copies, more than chance "

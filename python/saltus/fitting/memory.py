@@ -7,6 +7,7 @@ from pathlib import Path
 from saltus.backends.backend import Backend
 from saltus.backends.contract import STATISTICS
 from saltus.backends.cuda import device_memory
+from saltus.data.arrays import PANEL_ROWS
 from saltus.data.rows import Data
 from saltus.lowering.program import Program
 
@@ -45,7 +46,9 @@ def require_memory(
     a_draw = chains * (4 * size + 8 * (scales + len(STATISTICS)))
     states = 4 * chains * (_PER_CHAIN + 12 * in_warmup) * size
     workspace = 4 * min(backend.cores, chains) * _PER_THREAD * size
-    workspace += 4 * backend.cores * 2 * _TILE_ROWS * (program.hidden_units + program.outputs)
+    # Images and sequences, whose weights are used more than once a row, go a panel at a time.
+    tile_rows = PANEL_ROWS if program.products > 2 * size else _TILE_ROWS
+    workspace += 4 * backend.cores * 2 * tile_rows * program.values_in_row
     what = f"chains={chains:,} with {draws:,} kept draws of {size:,} weights"
     if backend.name == "cuda":
         # Draws stream off the device, so their number does not count.

@@ -15,7 +15,7 @@ from saltus.data.targets import TargetCoding
 from saltus.fitting.start import guess
 from saltus.lowering.binding import BoundModel
 from saltus.lowering.dense import dense_layers
-from saltus.lowering.lower import EXTRAS, lower, resolve_priors
+from saltus.lowering.lower import EXTRAS, lower, resolve_noise
 from saltus.model.likelihoods.location_scale import Gaussian
 from saltus.model.likelihoods.mixture import LOGISTIC_SD, Mixture
 from saltus.posterior.fit import Fit
@@ -35,13 +35,13 @@ def with_constant_noise(bound: BoundModel) -> BoundModel:
     )
     floors = bound.targets.floors * LOGISTIC_SD
     coding = TargetCoding(model.likelihood, Scaling.identity(count), floors, np.zeros(count))
-    priors = resolve_priors(model, bound.program.inputs, coding)
-    program, layout = lower(model, priors, bound.program.inputs, coding)
+    priors = bound.priors._replace(noise=resolve_noise(model, coding))
+    program, layout = lower(model, priors, bound.shape, coding)
     if np.all(data.fact(Fact.PRESENT) * (data.fact(Fact.UPPER) == data.targets_and_weights()[0])):
         data = data._replace(facts=None)
     formula = program.likelihood._replace(general=data.facts is not None)
     bound = replace(bound, specification=model, priors=priors, targets=coding, layout=layout)
-    return replace(bound, program=program._replace(likelihood=formula), data=data)
+    return replace(bound, program=program._replace(likelihood=formula), data=data).taking(data)
 
 
 def no_larger_than_needed(bound: BoundModel, pilot: Fit) -> BoundModel:
@@ -56,8 +56,9 @@ def no_larger_than_needed(bound: BoundModel, pilot: Fit) -> BoundModel:
         replace(bound.specification, likelihood=single),
         replace(bound.targets, likelihood=single),
     )
-    program, layout = lower(model, bound.priors, bound.program.inputs, coding)
-    return replace(bound, specification=model, targets=coding, program=program, layout=layout)
+    program, layout = lower(model, bound.priors, bound.shape, coding)
+    bound = replace(bound, specification=model, targets=coding, program=program, layout=layout)
+    return bound.taking(bound.data)
 
 
 def carried_over(fit: Fit, bound: BoundModel, seed: int) -> Fit:
@@ -65,11 +66,16 @@ def carried_over(fit: Fit, bound: BoundModel, seed: int) -> Fit:
     old, random, count = fit.lowered, np.random.default_rng([seed, 2]), bound.targets.count
     earlier, chains = fit.weights[:, -1:], len(fit.weights)
     weights = np.empty((chains, 1, bound.program.size), np.float32)
-    before, after = (dense_layers(each.program)[-1] for each in (old, bound))
-    weights[..., : after.start] = earlier[..., : after.start]
-    last = after.matrix(weights)
-    last[...] = random.standard_normal(last.shape) * 0.1 / np.sqrt(after.inputs)
-    last[..., :count] = before.matrix(earlier)[..., :count]
+    start = next(filter(bound.layout.is_last, bound.layout.weights.values())).start
+    before, after = (
+        [layer for layer in dense_layers(each.program) if layer.start >= start]
+        for each in (old, bound)
+    )
+    weights[..., :start] = earlier[..., :start]
+    for source, layer in zip(before, after, strict=True):
+        last = layer.matrix(weights)
+        last[...] = random.standard_normal(last.shape) * 0.1 / np.sqrt(layer.inputs)
+        last[..., :count] = source.matrix(earlier)[..., :count]
     scales = np.tile(guess(bound).scales, (chains, 1, 1))
     for name, block in old.layout.scales.items():
         own = bound.layout.scales.get(name)

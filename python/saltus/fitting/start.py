@@ -12,8 +12,8 @@ from saltus.backends.contract import Chains
 from saltus.data import arrays
 from saltus.data.scaling import Scaling
 from saltus.lowering.binding import BoundModel
-from saltus.lowering.dense import from_data_units
 from saltus.lowering.lower import Block, lower
+from saltus.lowering.units import along_inputs
 from saltus.posterior.fit import Fit
 
 Init: TypeAlias = Fit | Mapping[str, ArrayLike] | ArrayLike | None
@@ -21,6 +21,7 @@ Init: TypeAlias = Fit | Mapping[str, ArrayLike] | ArrayLike | None
 _ROWS_FOR_SIZES = 1024
 # An input that is nearly always zero counts as large, so that it does not start with huge weights.
 _MOST_SIZES = 3  # in an input's largest value
+_NEAR = 0.1  # A start that is this much closer to a prior's mean keeps what pretraining found.
 _FIRST_NOISE = 0.05  # of the targets' size
 
 
@@ -47,10 +48,11 @@ def check_likelihood(bound: BoundModel) -> None:
 
 def guess(bound: BoundModel) -> Guesses:
     program, data, layout = bound.program, bound.data, bound.layout
-    input_size, target_size = np.ones(program.inputs), np.ones(program.targets)
+    input_size, target_size = np.ones(bound.shape[-1]), np.ones(program.targets)
     if not bound.unit_inputs:
         some = data.some_rows(arrays.evenly_spaced(data.rows, _ROWS_FOR_SIZES))
         input_size = _size(*some.input_moments(), data.input_reach() / _MOST_SIZES)
+        input_size = input_size.reshape(-1, bound.shape[-1]).mean(axis=0)
         if bound.likelihood.location_scale and not bound.specification.standardize:
             y = np.nan_to_num(some.targets_and_weights()[0].astype(np.float64), neginf=0)
             target_size = _size(y.mean(axis=0), y.var(axis=0), 0.0)
@@ -60,15 +62,15 @@ def guess(bound: BoundModel) -> Guesses:
 
     sizes, curvature = np.empty((2, program.size))
     scales, learned = program.typical_scales(), program.learned
-    last = max(block.layer for block in layout.weights.values() if block.role != "extra")
     for name, block in layout.weights.items():
         if block.role == "extra":
             block.of(sizes)[...], block.of(curvature)[...] = 1.0, data.total_weight / 4
             continue
-        source = input_size[:, None] if (block.layer, block.role) == (0, "weight") else 1.0
-        result = output_size if block.layer == last else 1.0
-        block.of(sizes)[...] = result / source / np.sqrt(block.fan_in)
-        sensitivity = 1.0 if block.layer == last else np.mean(target_size**2) / block.shape[-1]
+        parameter, last = block.parameter, layout.is_last(block)
+        source = along_inputs(block, input_size) if parameter.beside else 1.0
+        result = output_size if last else 1.0
+        block.of(sizes)[...] = result / source / np.sqrt(parameter.fan_in / parameter.gain)
+        sensitivity = 1.0 if last else np.mean(target_size**2) / block.shape[-1]
         block.of(curvature)[...] = data.total_weight * source**2 * sensitivity
         # A learned scale starts where the layer is alive, wherever its hyperprior's middle is.
         if learned[scale := layout.scales[name].start]:
@@ -101,13 +103,13 @@ def _from_groups(bound: BoundModel, groups: Mapping[str, Any], chains: int) -> n
     if set(groups) != set(blocks):
         raise ValueError(f"init has the groups {list(groups)}, but the model has {list(blocks)}.")
     parts = {k: _per_chain(f"init[{k!r}]", groups[k], b.shape, chains) for k, b in blocks.items()}
-    return from_data_units(bound, parts)
+    return bound.units.from_data(parts)
 
 
 def with_inputs(fit: Fit, sources: np.ndarray) -> Fit:
     """The same functions of more inputs, as they are. Each takes its source's weights, or none."""
     old = fit.lowered.without_data() if isinstance(fit.lowered, BoundModel) else fit.lowered
-    program, layout = lower(old.specification, old.priors, len(sources), old.targets)
+    program, layout = lower(old.specification, old.priors, (len(sources),), old.targets)
     new = replace(old, inputs=Scaling.identity(len(sources)), program=program, layout=layout)
 
     def moved(flat: np.ndarray, blocks: dict[str, Block], fill: float) -> np.ndarray:
@@ -144,7 +146,7 @@ def _from_fit(bound: BoundModel, init: Fit, scales: np.ndarray) -> np.ndarray:
             scales[:, block.span] = named[name][source, draw].reshape(len(scales), -1) / unit
     center = init.center
     flat = init.weights[source, draw] if center is None else np.tile(center, (len(draw), 1))
-    if init.lowered.layout is bound.layout:
+    if init.lowered.layout.weights is bound.layout.weights:
         return flat
     return _from_groups(bound, init.named_weights(flat), len(scales))
 
@@ -168,9 +170,15 @@ def start_chains(
     program = bound.program
     scales = np.tile(guesses.scales, (count, 1))
     if init is None:
-        sizes = np.minimum(guesses.typical_sizes, program.weight_scales(guesses.scales)) / 2
+        sizes = np.minimum(guesses.typical_sizes, program.weight_scales(guesses.scales))
+        # Small weights start a network nearly linear, but would leave a deep one with no signal.
+        sizes /= 1 if bound.layout.graph.is_deep else 2
         # Filled chain by chain, so a chain's start does not depend on how many there are.
         weights = sizes * np.random.default_rng(seed).standard_normal((count, program.size))
+        for name, prior in bound.priors.groups.items():
+            if prior.mean is not None:
+                block = bound.layout.weights[name]
+                block.of(weights)[...] = block.of(program.means) + _NEAR * block.of(weights)
     elif isinstance(init, Fit):
         weights = _from_fit(bound, init, scales)
     elif isinstance(init, Mapping):

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from saltus import likelihoods, priors
+from saltus import arguments, layers, likelihoods, priors
 from saltus.approximations import methods
 from saltus.backends.backend import Backend
 from saltus.backends.contract import Chains, Trace
@@ -21,7 +21,7 @@ from saltus.lowering.binding import LoweredModel
 from saltus.lowering.lower import Priors, lower
 from saltus.mcmc import minibatch, samplers
 from saltus.mcmc.state import RunLength, State
-from saltus.model.network import MLP
+from saltus.model.network import MLP, Sequential
 from saltus.model.specification import Specification
 from saltus.posterior.diagnosis import Diagnosis
 from saltus.posterior.fit import Fit
@@ -31,15 +31,30 @@ _Result = TypeVar("_Result")
 Tags: TypeAlias = Mapping[str, tuple[type, str]]
 
 _SAMPLER, _METHOD = "step_size pooled", "epochs batch_size learning_rate"
+_CONVOLUTION = "channels size activation stride padding"
 _LANGEVIN = f"{_SAMPLER} batch_size steps tolerance cyclical temperature"
 TAGS: Tags = {
     "model": (Specification, "network prior likelihood standardize"),
-    "network.mlp": (MLP, "hidden activation bias"),
-    "prior.normal": (priors.Normal, "scale"),
-    "prior.laplace": (priors.Laplace, "scale"),
-    "prior.student_t": (priors.StudentT, "df scale"),
-    "prior.cauchy": (priors.Cauchy, "scale"),
-    "prior.horseshoe": (priors.Horseshoe, "scale"),
+    "network.mlp": (MLP, "hidden activation bias skip"),
+    "network.sequential": (Sequential, "layers"),
+    "layer.dense": (layers.Dense, "units activation"),
+    "layer.conv_1d": (layers.Conv1D, _CONVOLUTION),
+    "layer.conv_2d": (layers.Conv2D, _CONVOLUTION),
+    "layer.average_pool": (layers.AveragePool, "size"),
+    "layer.max_pool": (layers.MaxPool, "size"),
+    "layer.global_average_pool": (layers.GlobalAveragePool, ""),
+    "layer.flatten": (layers.Flatten, ""),
+    "layer.activation": (layers.Activation, "name"),
+    "layer.layer_norm": (layers.LayerNorm, ""),
+    "layer.residual": (layers.Residual, "layers"),
+    "layer.embedding": (layers.Embedding, "levels size"),
+    "layer.lstm": (layers.LSTM, "units return_sequences"),
+    "layer.gru": (layers.GRU, "units return_sequences"),
+    "prior.normal": (priors.Normal, "scale mean"),
+    "prior.laplace": (priors.Laplace, "scale mean"),
+    "prior.student_t": (priors.StudentT, "df scale mean"),
+    "prior.cauchy": (priors.Cauchy, "scale mean"),
+    "prior.horseshoe": (priors.Horseshoe, "scale mean"),
     "prior.ard": (priors.ARD, "prior local"),
     "hyperprior.gamma_precision": (priors.GammaPrecision, "shape rate"),
     "hyperprior.half_cauchy": (priors.HalfCauchy, "scale"),
@@ -132,7 +147,7 @@ def write(path: FilePath, tree: Mapping[str, Any]) -> None:
 def model_to_tree(lowered: LoweredModel) -> dict[str, Any]:
     if lowered.likelihood.user_code:
         raise TypeError("A Custom likelihood is code, which Saltus's files never hold. Use pickle.")
-    return _fields(lowered, "specification columns inputs unit_inputs selection") | {
+    return _fields(lowered, "specification columns shape inputs unit_inputs selection") | {
         "priors": _fields(lowered.priors, "groups noise"),
         "targets": _fields(lowered.targets, _TARGETS),
     }
@@ -143,7 +158,10 @@ def model_from_tree(records: Any, weights: np.ndarray, scales: np.ndarray) -> Lo
     tree = from_records(records)
     model, resolved = tree["specification"], Priors(**tree["priors"])
     targets = TargetCoding(model.likelihood, **tree["targets"])
-    program, layout = lower(model, resolved, len(tree["inputs"].center), targets)
+    shape = tuple(arguments.whole("shape", each, 1) for each in tree.pop("shape"))
+    if shape[-1:] != tree["inputs"].center.shape:
+        raise ValueError("the scaling does not fit the inputs")
+    program, layout = lower(model, resolved, shape, targets)
     sizes = (*weights.shape[:-1], program.size), (*weights.shape[:-1], program.scale_count)
     if weights.dtype != np.float32 or not weights.size or (weights.shape, scales.shape) != sizes:
         raise ValueError(f"draws of shapes {weights.shape} and {scales.shape} do not fit the model")

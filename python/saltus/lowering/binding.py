@@ -6,20 +6,25 @@ from typing import Any, Self
 import numpy as np
 
 from saltus import arguments
-from saltus.data import arrays, devices, facts, sparse
+from saltus.data import arrays, facts
+from saltus.data import inputs as forms
 from saltus.data.arrays import PANEL_ROWS
 from saltus.data.observations import Observations, Selection, check_order, declared_order, index_of
-from saltus.data.rows import ELEMENTS, Data, DataSummary, Fact, Sparse, Strided
+from saltus.data.rows import Data, DataSummary, Fact, Strided
 from saltus.data.scaling import Scaling
+from saltus.data.sequences import Sequences
 from saltus.data.targets import TargetCoding, distinct, fit_targets, gaps_in, per_target
-from saltus.lowering.lower import Layout, Priors, lower, resolve_priors
-from saltus.lowering.program import Program
+from saltus.lowering.lower import Layout, Priors, lower, resolve_noise, resolve_priors
+from saltus.lowering.network import lower_network
+from saltus.lowering.program import ABSENT, Program
+from saltus.lowering.units import Units
+from saltus.model.graph import Shape
+from saltus.model.layers import ShapeError, shown
 from saltus.model.likelihoods.base import Likelihood
 from saltus.model.likelihoods.labels import Ordinal
+from saltus.model.network import channels_first
 from saltus.model.specification import Specification
 
-# A memory map of more than this is never copied.
-_COPIED_BYTES = 1 << 28
 _TAKEN_BY = {
     "y_error": "a likelihood for numbers with normal or Student-t noise",
     "y_upper": "a built-in likelihood for one number, amount, share or count at a time",
@@ -35,7 +40,7 @@ class LoweredModel:
     specification: Specification
     priors: Priors
     columns: tuple[Any, ...] | None  # their names, if X was a data frame
-    inputs: Scaling
+    inputs: Scaling  # by channel
     unit_inputs: bool  # whether the network's inputs are known to be of about unit size
     targets: TargetCoding
     program: Program
@@ -45,6 +50,28 @@ class LoweredModel:
     @property
     def likelihood(self) -> Likelihood:
         return self.specification.likelihood
+
+    @property
+    def shape(self) -> Shape:
+        """Of one row's inputs, or of the longest sequence."""
+        return self.layout.graph.inputs.shape
+
+    @property
+    def units(self) -> Units:
+        return Units(self.specification, self.layout, self.inputs, self.targets)
+
+    def with_network(self, shape: Shape, ragged: bool, copy: bool = False) -> Self:
+        """For sequences of other lengths; or with a ``copy`` of the inputs as first hidden units."""
+        graph = self.specification.network.graph(shape, self.targets.outputs, ragged, copy)
+        fields = lower_network(graph, self.targets.extras, 1 if copy else ABSENT)
+        program, layout = self.program._replace(**fields), self.layout._replace(graph=graph)
+        return replace(self, program=program, layout=layout)
+
+    def taking(self, data: Data) -> Self:
+        """With the network for rows that it has read."""
+        if (data.width, data.ragged) == (self.program.inputs, self.layout.graph.inputs.ragged):
+            return self
+        return self.with_network((data.width // self.shape[-1], self.shape[-1]), data.ragged)
 
     @property
     def log_jacobian(self) -> float:
@@ -66,7 +93,7 @@ class LoweredModel:
     def new_rows(self, X: Any) -> Data:
         """Rows to predict at."""
         values = self.read(X)
-        return Data(values.shape[0], _features(values, self.inputs, None, by_rows=False))
+        return Data(values.shape[0], forms.features(values, self.inputs, None, by_rows=False))
 
     def read(self, X: Any) -> Any:
         """Checked inputs. A data frame's columns are matched by name."""
@@ -76,13 +103,32 @@ class LoweredModel:
             if missing:
                 raise ValueError(f"X lacks the column(s) {missing} that the model was fitted on.")
             X = X.select(list(self.columns)) if arrays.is_arrow(X) else X[list(self.columns)]
-        values = _read_inputs(X)
-        if values.shape[1] != self.program.inputs:
-            shape = X.shape if hasattr(X, "shape") else np.shape(X)
-            raise ValueError(
-                f"X has shape {shape}, but the model needs (rows, {self.program.inputs})."
-            )
+        values = forms.read(X, self.specification.network)
+        if getattr(values, "ndim", 0) == len(self.shape) > 1 and self.shape[-1] == 1:
+            values = values[..., None]
+        self.check_shape(values, getattr(X, "shape", None) or values.shape)
         return values
+
+    def check_shape(self, values: Any, given: Shape) -> None:
+        """Sequences may be of any length, if the network's weights do not depend on it."""
+        shape, ragged = tuple(values.shape[1:]), isinstance(values, Sequences)
+        if shape == self.shape and not ragged:
+            return
+        any_length = len(self.shape) == 2 and self._takes_any_length()
+        if any_length and shape[1:] == self.shape[1:]:
+            return check_network(self.specification, values)
+        needed = shown(("rows", "steps", self.shape[1]) if any_length else ("rows", *self.shape))
+        turned = (*shape[1:], shape[0])[any_length:] == self.shape[any_length:]
+        hint = f" {channels_first(shape)}" * (turned and not ragged)
+        kind = "sequences of unequal length, up to " * ragged
+        raise ShapeError(f"X has {kind}shape {given}, but the model needs {needed}.{hint}")
+
+    def _takes_any_length(self) -> bool:
+        try:
+            self.specification.network.graph(self.shape, 1, ragged=True)
+        except ShapeError:
+            return False
+        return True
 
     def as_selected(self, X: Any, given: Observations, encoder: Any) -> tuple[Any, Observations]:
         """The inputs and observations that an estimator made of its table, if one did."""
@@ -140,11 +186,11 @@ class LoweredModel:
     def join(self, inputs: Any, observations: Observations, by_rows: bool) -> "BoundModel":
         """With checked training rows. Those of weight zero are dropped, unless they are on disk."""
         weights = observations.sample_weight
-        keeps_all = weights.all() or not weights.any() or _stays_on_disk(inputs, by_rows)
+        keeps_all = weights.all() or not weights.any() or forms.stays_on_disk(inputs, by_rows)
         kept = None if keeps_all else np.flatnonzero(weights)
         rows = len(weights if kept is None else kept)
-        data = Data(rows, _features(inputs, self.inputs, kept, by_rows))
-        reading = self.reading(observations)
+        data = Data(rows, forms.features(inputs, self.inputs, kept, by_rows))
+        reading = self.taking(data).reading(observations)
         bound = reading.holding(reading.with_targets(data, observations, kept))
         if self.selection is not None and self.selection.by_estimator:
             return bound
@@ -172,7 +218,7 @@ class BoundModel(LoweredModel):
         features = self.data.features
         if not isinstance(features, Strided):
             return self
-        features = _features(features.values, self.inputs, None, by_rows=False)
+        features = forms.features(features.values, self.inputs, None, by_rows=False)
         return replace(self, data=self.data._replace(features=features))
 
     def subsample(self, most: int) -> Data:
@@ -188,37 +234,21 @@ class BoundModel(LoweredModel):
 AnyModel = Specification | LoweredModel
 
 
-def _read_inputs(X: Any) -> Any:
-    return sparse.read(X) if sparse.is_sparse(X) else arrays.read_inputs(X)
+def check_network(model: Specification, values: Any) -> None:
+    ragged, network = isinstance(values, Sequences), model.network
+    network.check(tuple(values.shape[1:]), ragged)
+    try:
+        if ragged:
+            network.check((int(values.lengths.min()), values.shape[2]), ragged)
+    except ShapeError as error:
+        raise ShapeError(f"X[{values.lengths.argmin()}] is too short. {error}") from None
 
 
-def _stays_on_disk(values: Any, by_rows: bool) -> bool:
-    return arrays.is_mapped(values) and (
-        values.nbytes > _COPIED_BYTES
-        or (by_rows and values.dtype in ELEMENTS and values.flags.aligned)
-    )
-
-
-def _features(
-    values: Any, scaling: Scaling, kept: np.ndarray | None, by_rows: bool
-) -> np.ndarray | Strided | Sparse:
-    if sparse.is_sparse(values):
-        return sparse.features(values, scaling, kept)
-    if _stays_on_disk(values, by_rows):
-        if values.dtype not in ELEMENTS or not values.flags.aligned:
-            raise TypeError(
-                f"X is a memory map of {values.dtype}, too large to convert. Store it aligned, as "
-                f"one of {', '.join(map(str, ELEMENTS))}."
-            )
-        scaling.check_reach("X", values, None)
-    elif by_rows:
-        scaling.check_reach("X", values, kept)
-        element = values.dtype if values.dtype in ELEMENTS else np.float64
-        rows = slice(None) if kept is None else devices.namespace(values).asarray(kept)
-        values = values[rows].astype(element, order="C", copy=kept is None)
-    else:
-        return scaling.panels("X", values, kept)
-    return Strided(values, scaling.center, scaling.inverse_sd)
+def scales_inputs(model: Specification, shape: Shape) -> bool:
+    """Codes stay as they are. So do the inputs of pretrained weights that cannot be converted."""
+    if model.standardize is not True or model.network.levels is not None:
+        return False
+    return not model.has_means or model.network.graph(shape, 1).absorbs_exactly
 
 
 def _error_panels(coding: TargetCoding, errors: Any, kept: np.ndarray | None) -> np.ndarray | None:
@@ -232,16 +262,27 @@ def _error_panels(coding: TargetCoding, errors: Any, kept: np.ndarray | None) ->
 
 def lower_to_data(
     model: Specification,
-    inputs: Scaling,
+    shape: Shape,
+    inputs: Scaling | None,
     observations: Observations,
     columns: tuple[Any, ...] | None = None,
     y_scaling: Scaling | None = None,
 ) -> LoweredModel:
+    """For rows of this shape. Without a scaling, the inputs stay as they are."""
     targets = fit_targets(model, observations, y_scaling)
-    priors = resolve_priors(model, len(inputs.center), targets)
-    lowered = lower(model, priors, len(inputs.center), targets)
-    unit_inputs = model.standardize is True
-    return LoweredModel(model, priors, columns, inputs, unit_inputs, targets, *lowered)
+    groups = resolve_priors(model, model.network.graph(shape, targets.outputs))
+    centred = {name: prior.with_mean(None) for name, prior in groups.items()}
+    priors, scaling = (
+        Priors(centred, resolve_noise(model, targets)),
+        inputs or Scaling.identity(shape[-1]),
+    )
+    program, layout = lower(model, priors, shape, targets)
+    if model.has_means:
+        means = Units(model, layout, scaling, targets).standardised_means()
+        priors = priors._replace(groups={k: v.with_mean(means.get(k)) for k, v in groups.items()})
+        program, layout = lower(model, priors, shape, targets)
+    unit_inputs = inputs is not None
+    return LoweredModel(model, priors, columns, scaling, unit_inputs, targets, program, layout)
 
 
 def bind(model: AnyModel, X: Any, observations: Observations, by_rows: bool = False) -> BoundModel:
@@ -256,12 +297,12 @@ def bind(model: AnyModel, X: Any, observations: Observations, by_rows: bool = Fa
     arguments.instance("model", model, Specification, "sl.Model(sl.MLP())")
     if getattr(model.likelihood, "order", ()) is None and (order := declared_order(observations.y)):
         model = replace(model, likelihood=Ordinal(order))
-    inputs = _read_inputs(X)
+    inputs = forms.read(X, model.network)
+    check_network(model, inputs)
     observations = observations.checked(getattr(X, "shape", inputs.shape))
-    scaling = Scaling.identity(inputs.shape[1])
-    if model.standardize is True:
-        fit_scaling = sparse.fit_scaling if sparse.is_sparse(inputs) else Scaling.fit
+    shape, scaling = tuple(inputs.shape[1:]), None
+    if scales_inputs(model, shape):
         # Without biases, centring would bring an intercept in by the back door.
-        scaling = fit_scaling(inputs, observations.sample_weight, model.network.bias)
-    lowered = lower_to_data(model, scaling, observations, arrays.column_names(X))
+        scaling = forms.fit_scaling(inputs, observations.sample_weight, model.network.bias)
+    lowered = lower_to_data(model, shape, scaling, observations, arrays.column_names(X))
     return lowered.join(inputs, observations, by_rows)

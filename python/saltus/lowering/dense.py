@@ -1,13 +1,12 @@
-"""The algebra that holds for dense layers alone. It refuses a network that has any other."""
+"""Where a network's dense layers lie, and the weights that dropout acts on."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from saltus.lowering.binding import LoweredModel
-from saltus.lowering.program import Program
-from saltus.model.layers import OperationKind
+from saltus.lowering.program import ABSENT, Program, span_of
+from saltus.model.graph import OperationKind
 
 
 class DenseLayer(NamedTuple):
@@ -15,61 +14,32 @@ class DenseLayer(NamedTuple):
     inputs: int
     outputs: int
     bias: int  # 0 or 1
-    units: slice  # its own among the hidden units, of which the last layer has none
+    # Among the hidden units. None stands for the network's inputs, or its outputs.
+    reads: slice | None = None
+    writes: slice | None = None
+
+    @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + (self.inputs + self.bias) * self.outputs)
 
     def matrix(self, flat: np.ndarray) -> np.ndarray:
         """A view of its weights, [..., input, output], with any biases as a last row."""
-        span = slice(self.start, self.start + (self.inputs + self.bias) * self.outputs)
-        return flat[..., span].reshape(*flat.shape[:-1], -1, self.outputs)
+        return flat[..., self.span].reshape(*flat.shape[:-1], -1, self.outputs)
 
 
 def dense_layers(program: Program) -> list[DenseLayer]:
-    layers = []
-    for operation in program.operations:
-        if (kind := OperationKind(operation["kind"])) != OperationKind.DENSE:
-            raise ValueError(f"This needs dense layers alone, but there is a {kind.name.lower()}.")
-        source, result = (program.buffers[operation[end]] for end in ("input", "output"))
-        units = slice(result["first_unit"], result["first_unit"] + result["width"])
-        start, bias = operation[["start", "bias"]].item()
-        layers.append(DenseLayer(start, int(source["width"]), int(result["width"]), bias, units))
-    return layers
+    def units(buffer: int) -> slice | None:
+        first, width = program.buffers[buffer][["first_unit", "width"]].item()
+        return None if first == ABSENT else slice(first, first + width)
+
+    dense = program.operations[program.operations["kind"] == OperationKind.DENSE]
+    fields = ["start", "channels", "units", "bias", "input", "output"]
+    return [DenseLayer(*row[:4], *map(units, row[4:])) for row in dense[fields].tolist()]
 
 
-def _output_units(lowered: LoweredModel) -> tuple[np.ndarray, np.ndarray]:
-    """``output in the data's units = offset + factor * standardised output``."""
-    targets, bias = lowered.targets, lowered.specification.network.bias
-    center = targets.scaling.center + targets.shifts
-    return lowered.likelihood.output_units(center, targets.scaling.sd, bias)
-
-
-def to_data_units(lowered: LoweredModel, flat: np.ndarray, group: str) -> np.ndarray:
-    """One group of the weights [..., size], with the scalings folded into the outer layers.
-
-    It is a view if its units need no change.
-    """
-    block, inputs = lowered.layout.weights[group], lowered.inputs
-    values, layers = block.of(flat), dense_layers(lowered.program)
-    if not lowered.specification.standardize or block.role == "extra":
-        return values
-    if block.layer == 0 and block.role == "weight":
-        values = values * inputs.inverse_sd[:, None]
-    elif block.layer == 0:
-        first = layers[0].matrix(flat)[..., :-1, :]
-        values = values - np.einsum("i,...io->...o", inputs.center * inputs.inverse_sd, first)
-    if block.layer == len(layers) - 1:
-        offset, factor = _output_units(lowered)
-        values = values * factor + (offset if block.role == "bias" else 0)
-    return values
-
-
-def from_data_units(lowered: LoweredModel, groups: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The standardised weights [chain, size], from each group [chain, ...] in the data's units."""
-    parts = [groups[name].reshape(len(groups[name]), -1) for name in lowered.layout.weights]
-    flat, layers = np.concatenate(parts, axis=1, dtype=np.float64), dense_layers(lowered.program)
-    first, last, count = layers[0].matrix(flat), layers[-1].matrix(flat), layers[0].inputs
-    offset, factor = _output_units(lowered)
-    last[:, layers[-1].inputs :] -= offset
-    last /= factor
-    first[:, count:] += np.einsum("i,cio->co", lowered.inputs.center, first[:, :count])[:, None]
-    first[:, :count] *= lowered.inputs.sd[:, None]
-    return flat
+def droppable(program: Program, flat: np.ndarray) -> Iterator[np.ndarray]:
+    """For each layer whose inputs dropout may drop, a view of its weights, [..., input, rest]."""
+    for source, start in program.operations[["input", "start"]].tolist():
+        if masks := program.buffers[source]["masks"]:
+            group = program.groups[program.groups["start"].searchsorted(start)]
+            yield flat[..., span_of(group)].reshape(*flat.shape[:-1], masks, -1)

@@ -1,7 +1,7 @@
 """Lowers layers, priors and a likelihood to a ``Program``, and says where each name lies in it."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from saltus import arguments
 from saltus.data.targets import TargetCoding
 from saltus.lowering import program as kinds
+from saltus.lowering.network import lower_network
 from saltus.lowering.program import ABSENT, Formula, HyperpriorFamily, Program
-from saltus.model.layers import Activation, Layer, OperationKind, Parameter, Shape
+from saltus.model.graph import Graph, Operation, Parameter, Shape
 from saltus.model.priors import ARD, GammaPrecision, HalfCauchy, Horseshoe, Normal, Prior, Scale
 from saltus.model.specification import Specification
 
@@ -26,7 +27,7 @@ class Block(NamedTuple):
     dims: tuple[str, ...]  # the names of its axes
     role: str  # "weight", "bias" or "extra"; of scales, "group", "local" or "noise"
     layer: int = ABSENT
-    fan_in: int = 1
+    parameter: Parameter = Parameter("", "bias", ())
 
     @property
     def span(self) -> slice:
@@ -40,55 +41,64 @@ class Block(NamedTuple):
 class Layout(NamedTuple):
     weights: dict[str, Block]
     scales: dict[str, Block]  # a group's own scale has its name
+    graph: Graph
+
+    @property
+    def first(self) -> list[Block]:
+        """The weights that multiply the inputs themselves."""
+        return [block for block in self.weights.values() if block.parameter.beside]
+
+    def is_last(self, block: Block) -> bool:
+        """Whether it belongs to the output layer."""
+        return block.layer == self.graph.depth - 1
 
 
 class Priors(NamedTuple):
     """With every default spelled out, so that a stored fit keeps those that it began with."""
 
-    groups: Mapping[str, Prior | ARD]
+    groups: Mapping[str, Prior | ARD]  # with any means in standardised units
     noise: Sequence[Scale]  # one for each target, in standardised units, or none
 
 
-def _each_layer(
-    model: Specification, inputs: int, outputs: int
-) -> Iterator[tuple[Layer, Shape, dict[str, Parameter]]]:
-    """With its output shape, and its parameters by name."""
-    shape: Shape = (inputs,)
-    for number, layer in enumerate(model.network.layers(outputs)):
-        parameters = {f"{each.prefix}{number}": each for each in layer.parameters(shape)}
-        shape = layer.output_shape(shape)
-        yield layer, shape, parameters
-
-
-def resolve_priors(model: Specification, inputs: int, targets: TargetCoding) -> Priors:
-    groups = {
-        name: model.prior_of(name).resolved(parameter.fan_in)
-        for _, _, parameters in _each_layer(model, inputs, targets.outputs)
-        for name, parameter in parameters.items()
+def resolve_priors(model: Specification, graph: Graph) -> dict[str, Prior | ARD]:
+    return {
+        name: model.prior_of(name).resolved(graph.spread(parameter))
+        for operation in graph.operations
+        for name, parameter in operation.parameters.items()
     }
+
+
+def resolve_noise(model: Specification, targets: TargetCoding) -> list[Scale]:
     given = model.likelihood.given_scale
     if isinstance(given, GammaPrecision | HalfCauchy | None):
         count = targets.count if model.likelihood.scale_name else 0
-        return Priors(groups, [given or HalfCauchy(1.0)] * count)
+        return [given or HalfCauchy(1.0)] * count
     name = "The likelihood's scale, over the sd of y,"
-    return Priors(groups, [arguments.positive(name, given / sd) for sd in targets.noise_unit])
+    return [arguments.positive(name, given / sd) for sd in targets.noise_unit]
 
 
 class _Builder:
-    """Collects a program's rows, in the order of their fields."""
+    """Collects a program's groups and scales, in the order of their fields."""
 
-    def __init__(self, inputs: int) -> None:
-        self.buffers = [(inputs, Activation.IDENTITY, ABSENT)]
-        self.operations: list[Any] = []
+    def __init__(self, graph: Graph) -> None:
         self.groups: list[Any] = []
         self.hyperpriors: list[Any] = []
-        self.layout = Layout({}, {})
-        self.size = self.width = 0  # of the weights so far, and of the layer that is being added
+        self.layout = Layout({}, {}, graph)
+        self.size = 0  # of the weights so far
+        self._lengths: dict[str, int] = {}
 
-    def add(self, kind: OperationKind, source: int, activation: Activation, bias: bool) -> int:
-        self.operations.append((kind, source, len(self.buffers), self.size, bias))
-        self.buffers.append((self.width, activation, sum(b[0] for b in self.buffers[1:])))
-        return len(self.buffers) - 1
+    def dims(self, name: str, operation: Operation) -> tuple[str, ...]:
+        """One layer's outputs are the next one's inputs, where they are as many."""
+        shape, k = operation.parameters[name].shape, operation.layer
+        first = 0 if operation.source.buffer == 0 else k
+        wanted = [f"units_{first}", *[f"window_{k}_{a}" for a in "yx"][4 - len(shape) :]]
+        wanted = [*wanted[: len(shape) - 1], f"units_{k + 1}"]
+        return tuple(
+            dim
+            if self._lengths.setdefault(dim, length) == length and dim not in wanted[:axis]
+            else f"{name}_{axis}"
+            for axis, (dim, length) in enumerate(zip(wanted, shape, strict=True))
+        )
 
     def add_scales(self, name: str, block: Block, scales: Sequence[Scale]) -> int:
         """With one hyperprior for all of a block, or one for each entry. Returns its start."""
@@ -107,7 +117,8 @@ class _Builder:
             scales[1] = self.add_scales(f"{name}_input", by_input, [given.local])
         if isinstance(prior, Horseshoe):
             scales[2] = self.add_scales(f"{name}_local", local, [HalfCauchy(1.0)])
-        matrix = math.prod(block.shape[:-1]), block.shape[-1]
+        inputs = block.shape[0] if block.role == "weight" else 1
+        matrix = inputs, math.prod(block.shape) // inputs
         df = getattr(prior, "df", 1.0)
         self.groups.append((self.size, *matrix, prior.family, *scales, 0, 0, df))
         self.layout.weights[name], self.size = block, block.span.stop
@@ -131,36 +142,45 @@ def _link_downstream(program: Program, layout: Layout) -> Program:
         (block, group["scale"])
         for block, group in zip(blocks[::-1], program.groups[::-1], strict=True)
         if block.role == "weight"
+        and block.parameter.on_path
         and len(program.scale_levels(group)) == 1
         and not fixed[ends.searchsorted(group["scale"], "right")]
     ]
     counts = [sum(later.layer > block.layer for later, _ in telling) for block in blocks]
     program.groups["downstream_count"] = counts
-    downstream = [(scale, block.fan_in) for block, scale in telling]
+    downstream = [(scale, block.parameter.fan_in) for block, scale in telling]
     return program._replace(downstream=np.array(downstream, kinds.DOWNSTREAM))
 
 
+def _means(priors: Priors, layout: Layout, size: int) -> np.ndarray:
+    given = {name: each.mean for name, each in priors.groups.items() if each.mean is not None}
+    means = np.zeros(size * bool(given), np.float32)
+    for name, mean in given.items():
+        # A pilot fit has only the first of the outputs.
+        own = layout.weights[name].of(means)
+        own[...] = mean[..., : own.shape[-1]]
+    return means
+
+
 def lower(
-    model: Specification, priors: Priors, inputs: int, targets: TargetCoding
+    model: Specification, priors: Priors, shape: Shape, targets: TargetCoding
 ) -> tuple[Program, Layout]:
-    """It takes no memory in proportion to the weights."""
-    builder, source = _Builder(inputs), 0
-    for k, (layer, shape, parameters) in enumerate(_each_layer(model, inputs, targets.outputs)):
-        builder.width = math.prod(shape)
-        source = layer.emit(builder, source)
-        for name, each in parameters.items():
-            dims = tuple(f"units_{k + (axis == 'output')}" for axis in each.axes)
-            block = Block(builder.size, each.shape, dims, each.role, k, each.fan_in)
+    """It takes no memory in proportion to the weights, unless they have means."""
+    graph = model.network.graph(shape, targets.outputs)
+    builder = _Builder(graph)
+    for operation in graph.operations:
+        for name, each in operation.parameters.items():
+            dims = builder.dims(name, operation)
+            block = Block(builder.size, each.shape, dims, each.role, operation.layer, each)
             builder.add_group(name, block, priors.groups[name])
     if targets.extras:
-        block = Block(builder.size, (targets.extras,), ("extra",), "extra", k + 1)
+        block = Block(builder.size, (targets.extras,), ("extra",), "extra", graph.depth)
         builder.add_group(EXTRAS, block, _EXTRAS_PRIOR)
     if builder.size > MAX_WEIGHTS:
         raise MemoryError(
-            f"{model.network} on {inputs} inputs makes {builder.size:,} weights, and the limit is "
-            f"{MAX_WEIGHTS:,}."
+            f"{model.network} on rows of shape {shape} makes {builder.size:,} weights, and "
+            f"the limit is {MAX_WEIGHTS:,}."
         )
-    builder.buffers[-1] = (targets.outputs, Activation.IDENTITY, ABSENT)
 
     likelihood, noise, several = model.likelihood, ABSENT, targets.count > 1
     if likelihood.scale_name is not None:
@@ -184,11 +204,11 @@ def lower(
         knots=targets.knots(),
     )
     program = Program(
-        np.array(builder.operations, kinds.OPERATION),
-        np.array(builder.buffers, kinds.BUFFER),
-        np.array(builder.groups, kinds.GROUP),
-        np.empty(0, kinds.DOWNSTREAM),
-        np.array(builder.hyperpriors, kinds.HYPERPRIOR),
-        formula,
+        groups=np.array(builder.groups, kinds.GROUP),
+        downstream=np.empty(0, kinds.DOWNSTREAM),
+        hyperpriors=np.array(builder.hyperpriors, kinds.HYPERPRIOR),
+        likelihood=formula,
+        means=_means(priors, builder.layout, builder.size),
+        **lower_network(graph, targets.extras),
     )
     return _link_downstream(program, builder.layout), builder.layout

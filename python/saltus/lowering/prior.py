@@ -29,6 +29,7 @@ def _draw_weights(program: Program, scales: np.ndarray, random: np.random.Genera
         else:
             units.append(random.standard_t(df, inputs * outputs))
     weights = np.concatenate(units) * program.weight_scales(scales)
+    weights += program.means if len(program.means) else 0
     return weights.clip(-arguments.LARGEST, arguments.LARGEST)
 
 
@@ -50,6 +51,7 @@ def divergence_from_prior(
     from scipy import special, stats
 
     prior_scales = program.weight_scales(scales)
+    means = means - program.means if len(program.means) else means
     centers, sds = means / prior_scales, np.exp(log_sds) / prior_scales
     total = -np.sum(stats.norm.entropy() + np.log(sds))
     for group in program.groups:

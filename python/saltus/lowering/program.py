@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from saltus.arguments import LARGEST
+from saltus.model.graph import ABSENT as ABSENT
+from saltus.model.graph import Axis, OperationKind
 from saltus.model.likelihoods.base import LikelihoodFamily
 from saltus.model.priors import PriorFamily
-
-ABSENT = -1
 
 
 class HyperpriorFamily(IntEnum):
@@ -27,8 +27,11 @@ def _fields(whole: str, real: str = "") -> np.dtype:
     return np.dtype([(n, "i8") for n in whole.split()] + [(n, "f8") for n in real.split()])
 
 
-OPERATION = _fields("kind input output start bias")
-BUFFER = _fields("width activation first_unit")
+OPERATION = _fields(
+    "kind input other output start bias channels units "
+    + " ".join(f"{axis}_{name}" for axis in "yx" for name in Axis._fields)
+)
+BUFFER = _fields("width activation readers step_width first_unit first_mask masks")
 GROUP = _fields(
     "start inputs outputs family scale input_scales weight_scales downstream_first "
     "downstream_count",
@@ -68,6 +71,8 @@ class Program(NamedTuple):
     hyperpriors: np.ndarray
     likelihood: Formula
     external: Any = None  # a `Callback` that makes each pass in place of the network
+    products: int = 1
+    means: np.ndarray = np.empty(0, np.float32)  # empty for zeros
 
     @classmethod
     def of_density(cls, size: int, external: Any) -> "Program":
@@ -76,7 +81,7 @@ class Program(NamedTuple):
         formula = Formula(int(LikelihoodFamily.CUSTOM), 1, 1, np.zeros(1), np.zeros(1))
         network = np.empty(0, OPERATION), np.empty(0, BUFFER)
         scales = np.empty(0, DOWNSTREAM), np.empty(0, HYPERPRIOR)
-        return cls(*network, flat, *scales, formula, external)
+        return cls(*network, flat, *scales, formula, external, size)
 
     @property
     def size(self) -> int:
@@ -89,7 +94,28 @@ class Program(NamedTuple):
 
     @property
     def hidden_units(self) -> int:
-        return int(self.buffers["width"][1:-1].sum())
+        return int(self.buffers["width"] @ (self.buffers["first_unit"] != ABSENT))
+
+    @property
+    def masks(self) -> int:
+        return int(self.buffers["masks"].sum())
+
+    @property
+    def is_linear(self) -> bool:
+        return len(self.operations) <= 1
+
+    @property
+    def is_perceptron(self) -> bool:
+        """Whether it is dense layers in a row, with one activation."""
+        operations, activations = self.operations, self.buffers["activation"][1:-1]
+        plain = (operations["kind"] == OperationKind.DENSE) & (operations["other"] == ABSENT)
+        return bool(plain.all()) and len(set(activations.tolist())) <= 1
+
+    @property
+    def values_in_row(self) -> int:
+        """Roughly how many a kernel holds for each row, beside the inputs."""
+        steps = self.operations[self.operations["kind"] >= OperationKind.LSTM]
+        return int(self.buffers["width"][1:].sum() + 3 * steps["x_size"] @ steps["units"])
 
     @property
     def outputs(self) -> int:

@@ -33,7 +33,7 @@ def draws_for_directions(program: Program) -> int:
     Only a linear model's curvature holds still. In a hidden network the stiff directions turn as
     the chain moves, and shrinking 8 to 24 of them was measured to mix no better.
     """
-    if program.hidden_units or not 1 < program.size <= _MAX_WEIGHTS_FOR_DIRECTIONS:
+    if not program.is_linear or not 1 < program.size <= _MAX_WEIGHTS_FOR_DIRECTIONS:
         return 0
     return min(3 * program.size + 64, _MAX_DRAWS_FOR_DIRECTIONS)
 
@@ -78,7 +78,7 @@ def settle(chains: Chains, trace: Trace, pooled: bool) -> None:
 
 def _smoothed(program: Program, measured: np.ndarray, guess: np.ndarray) -> np.ndarray:
     """Shrinks the curvature, in each group, towards a multiple of the guess."""
-    if not program.hidden_units:
+    if program.is_linear:
         return measured
     starts, sizes = program.groups["start"], program.groups["inputs"] * program.groups["outputs"]
     tiny = np.finfo(np.float64).tiny

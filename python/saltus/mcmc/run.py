@@ -72,6 +72,7 @@ class Run:
     data: Data
     engine: Engine
     cores: float
+    products: int  # in a row
     state: State
     warmup: Warmup
     sink: Sink
@@ -85,7 +86,9 @@ class Run:
         engine = backend.engine(bound.program, status.cancel)
         bound = replace(bound, data=state.sampler.tempered(bound.data))
         warmup = state.sampler.warmup(bound, state)
-        return cls(bound.data, engine, backend.cores, state, warmup, sink, status)
+        return cls(
+            bound.data, engine, backend.cores, bound.program.products, state, warmup, sink, status
+        )
 
     def __call__(self) -> None:
         self._began = time.perf_counter() - self.state.seconds
@@ -112,7 +115,9 @@ class Run:
         state, total, (count, draws, size) = self.state, self.data.rows, window.weights.shape
         rows = min(dynamics.batching.rows or total, total)
         # The integrator's own work is about that of 30 rows, and a step's overhead 10,000 products.
-        budget = _CALL_PRODUCTS * self.cores / ((3 * size * (rows + 30) + 1e4) * count)
+        budget = (
+            _CALL_PRODUCTS * self.cores / ((3 * (self.products * rows + 30 * size) + 1e4) * count)
+        )
         # Langevin dynamics start a call with a forward pass alone.
         budget = max(budget, 10 * total / rows if dynamics.batching.rows else _MIN_CALL_PASSES)
         steps = window.thin * state.chains.steps.mean()

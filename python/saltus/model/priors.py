@@ -1,8 +1,11 @@
-"""Priors on a group of weights, and hyperpriors on their scales. All are centred on zero."""
+"""Priors on a group of weights, and hyperpriors on their scales."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from typing import ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
 
 from saltus import arguments
 
@@ -47,25 +50,68 @@ def check_scale(scale: Scale | None) -> None:
         arguments.positive("scale", scale)
 
 
+class Spread(NamedTuple):
+    """What a default scale is made from."""
+
+    precision: float  # of a typical weight
+    shape: float = 1.0  # of the Gamma around that
+
+
+def _checked_mean(mean: Any) -> Any:
+    if isinstance(mean, Mapping):
+        return {name: _checked_mean(each) for name, each in mean.items()}
+    values = np.array(mean)
+    if values.dtype.kind not in "fiu" or not np.all(np.abs(values) <= arguments.LARGEST):
+        raise ValueError(f"mean must hold finite numbers, but is {mean!r}.")
+    return values.astype(np.float64)
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same(v, second[k]) for k, v in first.items())
+    return np.array_equal(first, second)
+
+
+@dataclass(frozen=True, eq=False)
 class Prior:
-    """What every prior offers. A scale of ``None`` is learned, around ``1 / sqrt(fan-in)``."""
+    """What every prior offers.
+
+    Args:
+        scale: In standardised units. ``None`` is learned, around ``1 / sqrt(fan-in)``.
+        mean: A number, an array of the group's shape, or a dict of those by group. It is in the
+            data's units, as ``init`` and ``Posterior.weights`` are. ``None`` is a standardised zero.
+    """
 
     family: ClassVar[PriorFamily]
-    scale: Scale | None
+    mean: Any = field(default=None, kw_only=True, repr=False)
+    if TYPE_CHECKING:
+        scale: Scale | None = field(init=False)
 
     def __post_init__(self) -> None:
         check_scale(self.scale)
+        if self.mean is not None:
+            object.__setattr__(self, "mean", _checked_mean(self.mean))
 
-    def default_scale(self, fan_in: int) -> Scale:
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and _same(vars(self), vars(other))
+
+    def __hash__(self) -> int:
+        return hash((type(self), self.scale))
+
+    def with_mean(self, mean: Any) -> Self:
+        return replace(self, mean=mean)
+
+    def default_scale(self, spread: Spread) -> Scale:
         # The Gamma keeps a whole layer from sticking near zero.
-        return GammaPrecision(1.0, 1 / fan_in)
+        return GammaPrecision(float(spread.shape), spread.shape / spread.precision)
 
-    def resolved(self, fan_in: int) -> "Prior":
+    def resolved(self, spread: Spread) -> "Prior":
         """With its scale spelled out."""
-        return replace(self, scale=self.scale or self.default_scale(fan_in))  # type: ignore[type-var]
+        fields: dict[str, Any] = {"scale": self.scale or self.default_scale(spread)}
+        return replace(self, **fields)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Normal(Prior):
     """Normal weights, with standard deviation ``scale``."""
 
@@ -73,7 +119,7 @@ class Normal(Prior):
     family = PriorFamily.NORMAL
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Laplace(Prior):
     """Weights with density ``exp(-|w| / scale) / (2 scale)``."""
 
@@ -81,7 +127,7 @@ class Laplace(Prior):
     family = PriorFamily.LAPLACE
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class StudentT(Prior):
     """Student-t weights, with ``df`` degrees of freedom."""
 
@@ -98,7 +144,7 @@ def check_df(df: float) -> None:
     arguments.positive("df", df, 1e-3, 1e6)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Cauchy(Prior):
     """Cauchy weights: Student-t with one degree of freedom."""
 
@@ -106,7 +152,7 @@ class Cauchy(Prior):
     family = PriorFamily.STUDENT_T
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Horseshoe(Prior):
     """Normal weights, each with its own half-Cauchy multiple of ``scale``.
 
@@ -117,17 +163,18 @@ class Horseshoe(Prior):
     scale: Scale | None = None
     family = PriorFamily.NORMAL
 
-    def default_scale(self, fan_in: int) -> Scale:
+    def default_scale(self, spread: Spread) -> Scale:
         # This one must be free to go near zero.
-        return HalfCauchy(fan_in**-0.5)
+        return HalfCauchy(spread.precision**-0.5)
 
 
 @dataclass(frozen=True)
 class ARD:
     """Automatic relevance determination: one learned multiple of the scale for each input.
 
-    The weights leaving an input that does not help shrink together (Neal 1996). Given as the prior
-    of all groups, it applies to every layer's weights, and the biases get ``prior`` alone.
+    The weights leaving an input that does not help shrink together (Neal 1996). A convolution's or
+    a recurrent layer's inputs are its channels. Given as the prior of all groups, it applies to every
+    layer's weights, and the biases get ``prior`` alone.
     """
 
     prior: Prior = Normal()
@@ -138,5 +185,12 @@ class ARD:
         if not isinstance(self.local, Hyperprior):
             raise TypeError(f"local must be a GammaPrecision or HalfCauchy, but is {self.local!r}.")
 
-    def resolved(self, fan_in: int) -> "ARD":
-        return replace(self, prior=self.prior.resolved(fan_in))
+    @property
+    def mean(self) -> Any:
+        return self.prior.mean
+
+    def with_mean(self, mean: Any) -> Self:
+        return replace(self, prior=self.prior.with_mean(mean))
+
+    def resolved(self, spread: Spread) -> "ARD":
+        return replace(self, prior=self.prior.resolved(spread))

@@ -7,7 +7,7 @@ from typing import Literal
 from saltus import arguments
 from saltus.model.likelihoods.base import Likelihood
 from saltus.model.likelihoods.location_scale import Gaussian
-from saltus.model.network import MLP
+from saltus.model.network import MLP, Network
 from saltus.model.priors import ARD, Normal, Prior
 
 
@@ -15,13 +15,13 @@ from saltus.model.priors import ARD, Normal, Prior
 class Specification:
     """The fields of ``sl.Model``, which describes them and adds ``bind``."""
 
-    network: MLP = MLP()
+    network: Network = MLP()
     prior: Prior | ARD | Mapping[str, Prior | ARD] | None = None
     likelihood: Likelihood = Gaussian()
     standardize: bool | Literal["targets"] = True
 
     def __post_init__(self) -> None:
-        arguments.instance("network", self.network, MLP, "sl.MLP(hidden=(50,))")
+        arguments.instance("network", self.network, Network, "sl.MLP(hidden=(50,))")
         arguments.instance("likelihood", self.likelihood, Likelihood, "likelihoods.Gaussian()")
         if not (isinstance(self.standardize, str) and self.standardize == "targets"):
             object.__setattr__(self, "standardize", arguments.flag("standardize", self.standardize))
@@ -34,18 +34,29 @@ class Specification:
                     raise ValueError(f"prior[{name!r}] cannot be ARD: biases have no inputs.")
         elif self.prior is not None:
             _check_prior("prior", self.prior)
+        for each in self.prior.values() if isinstance(self.prior, dict) else [self.prior]:
+            means = getattr(each, "mean", None)
+            for name in means if isinstance(means, Mapping) else ():
+                arguments.one_of("Each key of mean", name, self.groups)
 
     @property
     def groups(self) -> tuple[str, ...]:
         """The names of the groups of weights, in their order in ``theta``."""
         return tuple(self.network.roles)
 
+    @property
+    def has_means(self) -> bool:
+        return self.prior is not None and any(
+            self.prior_of(g).mean is not None for g in self.groups
+        )
+
     def prior_of(self, group: str) -> Prior | ARD:
         """The prior that a group has."""
         prior = self.prior.get(group) if isinstance(self.prior, Mapping) else self.prior
         if isinstance(prior, ARD) and self.network.roles[group] == "bias":
-            return prior.prior
-        return prior or Normal()
+            prior = prior.prior
+        prior = prior or Normal()
+        return prior.with_mean(prior.mean.get(group)) if isinstance(prior.mean, Mapping) else prior
 
 
 def _check_prior(name: str, prior: object) -> None:

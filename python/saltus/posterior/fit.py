@@ -9,7 +9,6 @@ from saltus.backends.backend import Backend
 from saltus.backends.contract import Draws
 from saltus.data.rows import Data, DataSummary
 from saltus.lowering.binding import BoundModel, LoweredModel
-from saltus.lowering.dense import to_data_units
 from saltus.posterior.predictor import Predictor
 
 
@@ -53,7 +52,7 @@ class Fit:
 
     def named_weights(self, flat: np.ndarray) -> dict[str, np.ndarray]:
         """Some weights, [..., size], by group and in the data's units."""
-        return {k: to_data_units(self.lowered, flat, k) for k in self.lowered.layout.weights}
+        return {k: self.lowered.units.to_data(flat, k) for k in self.lowered.layout.weights}
 
     def named_scales(self) -> dict[str, np.ndarray]:
         """The noise has its floor, and the units of ``y``."""
@@ -88,5 +87,9 @@ class Fit:
 
     def predictor(self, data: Data, chosen: np.ndarray | None = None) -> Predictor:
         return Predictor(
-            self.lowered, self.backend, self.draws(chosen), data, self.info.get("correlation")
+            self.lowered.taking(data),
+            self.backend,
+            self.draws(chosen),
+            data,
+            self.info.get("correlation"),
         )

@@ -10,7 +10,7 @@ import numpy as np
 from saltus.backends.backend import Backend
 from saltus.backends.contract import Draws, Readout, Summary
 from saltus.data import facts
-from saltus.data.arrays import panel_runs
+from saltus.data.arrays import PANEL_ROWS, panel_runs
 from saltus.data.observations import Observations
 from saltus.data.rows import Data, Fact
 from saltus.lowering.binding import LoweredModel
@@ -127,7 +127,10 @@ class Predictor:
         engine = self.backend.engine(self.lowered.program)
         extras[field] = np.empty(shape)
         whole = Summary(**extras)
-        most = self.backend.cores * max(_CALL_PRODUCTS // self.draws.weights.size, 512)
+        program = self.lowered.program
+        least = 512 * program.size // max(program.products, program.size) + PANEL_ROWS - 1
+        a_row = len(self.draws.weights) * program.products
+        most = self.backend.cores * max(_CALL_PRODUCTS // a_row, least // PANEL_ROWS * PANEL_ROWS)
         for rows in panel_runs(self.data.rows, most):
             # Kernels write only to contiguous arrays.
             view = getattr(whole.part(rows), field)

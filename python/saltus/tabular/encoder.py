@@ -9,6 +9,7 @@ import pandas as pd
 from saltus.data import sparse
 from saltus.io import schema
 from saltus.tabular import examine, missing, sentinels
+from saltus.tabular.channels import ChannelEncoder
 from saltus.tabular.columns import Column, listed, read_numbers
 from saltus.tabular.evidence import Evidence
 from saltus.tabular.frames import as_frame, as_matrix
@@ -309,8 +310,8 @@ class Encoder:
         np.concatenate(blocks, axis=1, out=inputs[:, count:], casting="same_kind")
         return inputs
 
-    def slopes(self, X: Any) -> np.ndarray:
-        """[row, column], for the first inputs, which are the columns. A sentinel has slope 0."""
+    def pull_back(self, X: Any, gradient: np.ndarray) -> np.ndarray:
+        """From [..., row, output, input] to the columns. A sentinel has slope 0."""
         if any(c.kind not in ("number", "duration") for c in self.columns) or (
             len(self.gaps) or self.left_out
         ):
@@ -320,14 +321,16 @@ class Encoder:
         table = self._table(X)
         read = self._read(table.toarray() if sparse.is_sparse(table) else table)
         values = self._without_sentinels(read)[0]
-        return np.where(np.isnan(values), 0, self.numbers.slopes(values))
+        slopes = np.where(np.isnan(values), 0, self.numbers.slopes(values))[:, None]
+        own = slice(len(self.names))  # Flags for sentinels follow these inputs.
+        return (gradient[..., own] * slopes)[..., np.argsort(self.owners[own])]
 
-    def to_records(self) -> Any:
-        return schema.to_records(self, TAGS)
 
+AnyEncoder = Encoder | ChannelEncoder
 
 # Changing a tag or a field needs a migration.
 TAGS: schema.Tags = {
+    "channel_encoder": (ChannelEncoder, "means gaps missing axes"),
     "encoder": (
         Encoder,
         "names named columns left_out numbers gaps sentinel_columns sentinel_values",

@@ -19,7 +19,7 @@ def names_of(y: Any) -> list[Any]:
 
 def missing_cells(X: Any, y: np.ndarray, names: list[Any], missing_values: Any) -> np.ndarray:
     """[row, target]: marks the cells of ``y`` that hold a gap or a named code."""
-    missing.check_names(missing_values, [*getattr(X, "columns", range(X.shape[1])), *names])
+    missing.check_names(missing_values, [*getattr(X, "columns", range(X.shape[-1])), *names])
     columns = y.reshape(len(y), -1).T
     gaps = pd.isna(columns)
     for k, name in enumerate(np.resize(np.array(names, object), len(columns))):

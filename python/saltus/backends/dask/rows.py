@@ -17,12 +17,21 @@ from saltus.backends.callbacks import external_gradient
 from saltus.backends.contract import Engine, Evaluation
 from saltus.backends.dask.cluster import Cluster, WorkerRows
 from saltus.data import arrays
+from saltus.data import inputs as forms
 from saltus.data.arrays import evenly_spaced
 from saltus.data.observations import Observations
 from saltus.data.rows import DataSummary
 from saltus.data.scaling import Scaling
-from saltus.lowering.binding import AnyModel, BoundModel, LoweredModel, lower_to_data
+from saltus.lowering.binding import (
+    AnyModel,
+    BoundModel,
+    LoweredModel,
+    check_network,
+    lower_to_data,
+    scales_inputs,
+)
 from saltus.lowering.program import Program
+from saltus.model.network import Network
 from saltus.model.specification import Specification
 
 _ROWS_HERE = 1024  # for first guesses and the diagnosis
@@ -30,8 +39,8 @@ _ROWS_HERE = 1024  # for first guesses and the diagnosis
 _WAITING_THREADS = 16
 
 
-def _checked(block: np.ndarray, first_row: int) -> np.ndarray:
-    return arrays.finite_numbers("X", np.asarray(block).reshape(len(block), -1), first_row)
+def _checked(block: np.ndarray, first_row: int, network: Network) -> np.ndarray:
+    return forms.read(arrays.finite_numbers("X", np.asarray(block), first_row), network)
 
 
 def _prepared(
@@ -54,14 +63,14 @@ def _pass(rows: WorkerRows, weights: np.ndarray, scales: np.ndarray) -> tuple[An
     return gradient[0], sums[0]
 
 
-def _as_matrix(X: Any) -> Any:
-    if not hasattr(X, "chunks") or X.ndim not in (1, 2):
+def _in_blocks_of_rows(X: Any, network: Network) -> Any:
+    if not hasattr(X, "chunks") or not 1 <= X.ndim <= 4:
         raise TypeError(
-            "X must be a Dask array of shape (rows, inputs). For a frame, use "
-            "X.to_dask_array(True)."
+            "X must be a Dask array with one to four axes. For a frame, use X.to_dask_array(True)."
         )
     X = X if np.isfinite(X.shape).all() else X.compute_chunk_sizes()
-    return X[:, None] if X.ndim == 1 else X.rechunk({1: -1})
+    X = X.reshape(*X.shape, *[1] * max((3 if network.levels else 2) - X.ndim, 0))
+    return X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
 
 
 @dataclass(frozen=True)
@@ -98,7 +107,13 @@ class RowsOnWorkers(Cluster):
             raise ValueError(
                 "Rows on workers need the cpu or cuda backend, but backend is 'numba'."
             )
-        client, X = self.client, _as_matrix(X)
+        network = (model if isinstance(model, Specification) else model.specification).network
+        client, X = self.client, _in_blocks_of_rows(X, network)
+        shape = tuple(map(int, X.shape[1:]))
+        if isinstance(model, Specification):
+            check_network(model, X)
+        else:
+            model.check_shape(X, X.shape)
         given = given.checked(X.shape)
         weights, delayed = given.sample_weight, X.to_delayed().ravel()
         edges = itertools.pairwise(np.cumsum([0, *X.chunks[0]]).tolist())
@@ -109,21 +124,20 @@ class RowsOnWorkers(Cluster):
         workers = itertools.cycle(self.workers())
         homes = [{"workers": [next(workers)], "allow_other_workers": True} for _ in runs]
         blocks = [
-            client.submit(_checked, client.compute(delayed[i], **at), run.start, pure=False, **at)
+            client.submit(
+                _checked, client.compute(delayed[i], **at), run.start, network, pure=False, **at
+            )
             for (i, run), at in zip(runs.items(), homes, strict=True)
         ]
         if isinstance(model, Specification):
-            scaling = Scaling.identity(X.shape[1])
-            if model.standardize is True:
+            scaling = None
+            if scales_inputs(model, shape):
                 shares = [np.array(weights[run]) for run in runs.values()]
-                parts = client.map(Scaling.fit, blocks, shares, centered=model.network.bias)
+                parts = client.map(forms.fit_scaling, blocks, shares, centered=network.bias)
                 totals = np.array([each.sum(dtype=np.float64) for each in shares])
-                scaling = Scaling.pooled(client.gather(parts), totals)
-            model = lower_to_data(model, scaling, given)
-        elif X.shape[1] != model.program.inputs:
-            raise ValueError(
-                f"X has shape {X.shape}, but the model needs (rows, {model.program.inputs})."
-            )
+                found = np.array([(each.center, each.sd) for each in client.gather(parts)])
+                scaling = Scaling(*found.swapaxes(0, 1)).pooled(totals)
+            model = lower_to_data(model, shape, scaling, given)
         model = model.reading(given)
         self.blocks[:] = [
             client.submit(
@@ -135,7 +149,7 @@ class RowsOnWorkers(Cluster):
         prints, counts, samples = zip(*client.gather(summaries), strict=True)
 
         # The targets of the rows kept here only give the first guesses their size.
-        inputs, unscaled = np.concatenate(samples), Scaling.identity(X.shape[1])
+        inputs, unscaled = np.concatenate(samples), Scaling.identity(shape[-1])
         some = np.flatnonzero(weights)[evenly_spaced(sum(counts), len(inputs))]
         here = replace(model, inputs=unscaled).join(inputs, given.of_rows(some), by_rows=False)
         values = model.targets.encode(given.y, weights > 0, given.y_upper)

@@ -25,6 +25,7 @@ class Conditional(NamedTuple):
     scales: np.ndarray
     inverse_scales: np.ndarray
     stiffness: np.ndarray
+    deviations: np.ndarray  # of the position from the priors' means, when it was last evaluated
     noise: np.ndarray
     sums: np.ndarray  # see `log_likelihood`
     data_gradient: np.ndarray
@@ -46,6 +47,7 @@ class Conditional(NamedTuple):
             scales=scales,
             inverse_scales=np.empty(size),
             stiffness=np.empty(size),
+            deviations=np.empty(size, np.float32),
             noise=np.empty(targets),
             sums=np.empty((2, targets)),
             data_gradient=np.empty(size),
@@ -121,10 +123,12 @@ def _add_prior(
 
 @kernel
 def _combine(p: Conditional) -> None:
-    total = p.sums[0].sum()
+    total, means = p.sums[0].sum(), p.program.means
+    for j in range(len(p.position)):
+        p.deviations[j] = p.position[j] - means[j] if len(means) else p.position[j]
     for group in p.program.groups:
         span = slice(group.start, group.start + group.inputs * group.outputs)
-        arrays = p.position[span], p.inverse_scales[span], p.data_gradient[span], p.gradient[span]
+        arrays = p.deviations[span], p.inverse_scales[span], p.data_gradient[span], p.gradient[span]
         total -= _add_prior(group.family, group.df, *arrays)
     p.log_density[0] = total
 
@@ -173,7 +177,7 @@ def value_and_grad(p: Conditional, slopes: np.ndarray) -> float:
     for group in program.groups:
         for first, count, members in levels(group):
             for j in range(count * members):
-                z = p.position[group.start + j] * p.inverse_scales[group.start + j]
+                z = p.deviations[group.start + j] * p.inverse_scales[group.start + j]
                 slopes[first + j // members] += penalty(group.family, group.df, z)[1] * z - 1
     if program.likelihood.scales != ABSENT:
         for k, scale in enumerate(p.noise):

@@ -23,7 +23,7 @@ def forward(
 ) -> None:  # fmt: skip
     """The sums, [unit, row], from the tile's values."""
     weights, inputs = _weights(program, op, flat), program.buffers[op.input].width
-    if op.input == 0 and len(source.starts):
+    if op.input == 0 and tile.sparse:
         multiply_sparse(source, rows, weights[:inputs], weights[inputs:], out)
     else:
         np.dot(weights.T, matrix(tile.values, tile.starts[op.input], len(weights), len(rows)), out)
@@ -44,7 +44,7 @@ def backward(
     count, product, sums = len(rows), tile.product, _weights(program, op, total)
     inputs, width = program.buffers[op.input].width, program.buffers[op.output].width
     deltas = matrix(tile.values, tile.starts[op.output], width, count)
-    if op.input == 0 and len(source.starts):
+    if op.input == 0 and tile.sparse:
         add_sparse_gradient(source, rows, deltas, sums[:inputs], sums[inputs:])
         return
     values = matrix(tile.values, tile.starts[op.input], len(sums), count)

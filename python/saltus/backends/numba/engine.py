@@ -13,11 +13,10 @@ from saltus.backends.contract import Chains, Draws, Evaluation, Pullback, Readou
 from saltus.backends.numba import adam, conditional, gibbs, network, samplers
 from saltus.backends.numba.conditional import Conditional
 from saltus.backends.numba.integrator import Integrator, stream_of
-from saltus.backends.numba.source import ALL_ROWS, TILE_ROWS, Batch, Source, Tile
+from saltus.backends.numba.source import ALL_ROWS, Batch, Source, Tile, tile_rows
 from saltus.data.arrays import panel_runs
 from saltus.data.rows import Data
 from saltus.lowering.program import Program
-from saltus.model.layers import OperationKind
 from saltus.model.likelihoods.quantiles import by_bracketing
 
 _UNUSED = np.empty(0, dtype=np.float32)
@@ -31,7 +30,7 @@ def _writable(array: np.ndarray) -> np.ndarray:
 
 class NumbaEngine:
     def __init__(self, program: Program, threads: int, cancel: np.ndarray) -> None:
-        if program.external is not None or any(program.operations["kind"] != OperationKind.DENSE):
+        if program.external is not None:
             raise ValueError("The numba backend has no twin for this program.")
         self.program = program._replace(hyperpriors=program.each_hyperprior())
         self.threads, self.cancel = threads, cancel
@@ -49,7 +48,7 @@ class NumbaEngine:
         return Conditional.at(self.program, data, state.weights[chain], state.scales[chain])
 
     def _batch(self, data: Data, batching: contract.Batching, chains: Chains, chain: int) -> Batch:
-        return Batch.of(batching, data.rows, self.program.hidden_units, chains, chain)
+        return Batch.of(batching, data.rows, self.program.masks, chains, chain)
 
     def value_and_grad(self, data: Data, evaluation: Evaluation) -> None:
         if evaluation.data_sums is not None:
@@ -127,12 +126,13 @@ class NumbaEngine:
     def forward(self, data: Data, draws: Draws, readout: Readout, out: np.ndarray) -> None:
         weights, noise, center = (_UNUSED if each is None else _writable(each) for each in draws)
 
+        most = tile_rows(self.program)
+
         def task(index: int) -> None:
-            first = index * TILE_ROWS
-            rows = np.arange(first, min(first + TILE_ROWS, data.rows))
+            rows = np.arange(index * most, min((index + 1) * most, data.rows))
             network.forward(*self._workspace(data), rows, weights, noise, center, int(readout), out)
 
-        self._for_each(-(-data.rows // TILE_ROWS), task)
+        self._for_each(-(-data.rows // most), task)
 
     def _read(self, data: Data, draws: Draws, readout: Readout) -> np.ndarray:
         out = np.empty((len(draws.weights), data.rows, readout.columns(self.program)), np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 
 from saltus.backends.numba.jit import kernel
 from saltus.lowering.program import HyperpriorFamily
-from saltus.model.layers import Activation
+from saltus.model.graph import Activation
 from saltus.model.priors import PriorFamily
 
 LOG_SQRT_TWO_PI = math.log(2 * math.pi) / 2

@@ -24,7 +24,7 @@ def _penalty(p: Conditional, members: Members, factor: float) -> float:
     g, first, end = members
     family, df, total = p.program.groups[g].family, p.program.groups[g].df, 0.0
     for j in range(first, end):
-        total += penalty(family, df, p.position[j] * p.inverse_scales[j] * factor)[0]
+        total += penalty(family, df, p.deviations[j] * p.inverse_scales[j] * factor)[0]
     return total
 
 
@@ -136,12 +136,13 @@ def rescale(p: Conditional, source: np.ndarray) -> None:
         return
 
     weights, threshold = p.position[first : first + count], -random.exponential(source)
-    saved = weights.copy()
+    saved, deviations = weights.copy(), p.deviations[first : first + count].copy()
     threshold += p.log_density[0] + log_hyperprior(hyperprior, before)[0]
     for change in (factor, 1.0):
         p.scales[s] = before * change
         for j in range(count):
-            weights[j] = saved[j] * change
+            mean = program.means[first + j] if len(program.means) else 0.0
+            weights[j] = saved[j] if change == 1 else mean + deviations[j] * change
         condition(p)
         evaluate(p)
         if p.log_density[0] + log_hyperprior(hyperprior, p.scales[s])[0] > threshold:

@@ -16,7 +16,9 @@ _SOURCES = (
     "backends/contract.py",
     "data/rows.py",
     "lowering/program.py",
-    "model/**/*.py",
+    "model/graph.py",
+    "model/priors.py",
+    "model/likelihoods/*.py",
 )
 _CHECKSUM = zlib.crc32(b"".join(p.read_bytes() for s in _SOURCES for p in sorted(_PACKAGE.glob(s))))
 

@@ -1,6 +1,6 @@
 """The twin of cpp/core/minibatch.hpp and rows.hpp: a pass's rows, read into tiles."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,10 @@ from saltus.backends.numba import random
 from saltus.backends.numba.jit import kernel
 from saltus.data.arrays import PANEL_ROWS
 from saltus.data.rows import Data, Fact, Sparse, Strided
+from saltus.lowering.dense import dense_layers
 from saltus.lowering.program import Program
 
-TILE_ROWS = 8 * PANEL_ROWS
+_MOST_PANELS, _TILE_VALUES = 8, 1 << 20
 _NO_PANELS = np.empty((0, 0, 0), dtype=np.float32)
 _NO_FLOATS = np.empty(0, dtype=np.float32)
 _NO_ROWS = Strided(np.empty((0, 0), dtype=np.float32), np.empty(0), np.empty(0))
@@ -60,31 +61,46 @@ class Source(NamedTuple):
         )
 
 
+def tile_rows(program: Program) -> int:
+    """Fewer of large images and long sequences."""
+    panels = _TILE_VALUES // (PANEL_ROWS * program.values_in_row)
+    return PANEL_ROWS * (
+        _MOST_PANELS if program.is_perceptron else min(max(panels, 1), _MOST_PANELS)
+    )
+
+
 class Tile(NamedTuple):
     """Buffer b is [width + 1, rows] from ``starts[b]``; its last row is ones."""
 
+    rows: int  # at most
+    sparse: bool  # whether the inputs stay in the source
     starts: np.ndarray
     values: np.ndarray
     slopes: np.ndarray
+    gathered: np.ndarray  # the gradient in a buffer that has several readers
+    lengths: np.ndarray  # [buffer, row], of sequences
     product: np.ndarray
-    targets: np.ndarray  # [target + 1, TILE_ROWS]
-    errors: np.ndarray  # [target, TILE_ROWS]
-    fits: np.ndarray  # [2, TILE_ROWS]
-    facts: np.ndarray  # [fact * targets + target, TILE_ROWS]
-    by_extras: np.ndarray  # [extra, TILE_ROWS]
+    targets: np.ndarray  # [target + 1, row]
+    errors: np.ndarray  # [target, row]
+    fits: np.ndarray  # [2, row]
+    facts: np.ndarray  # [fact * targets + target, row]
+    by_extras: np.ndarray  # [extra, row]
 
     @classmethod
     def of(cls, program: Program, source: Source) -> "Tile":
-        heights, targets = program.buffers["width"] + 1, program.targets
-        if len(source.starts):
+        heights, targets, rows = program.buffers["width"] + 1, program.targets, tile_rows(program)
+        first = [layer for layer in dense_layers(program) if layer.reads is None]
+        if sparse := bool(len(source.starts) and len(first) == program.buffers[0]["readers"]):
             heights[0] = 0
-        starts = np.r_[0, np.cumsum(heights)] * TILE_ROWS
-        product = max(program.size, int(heights[1:].max()) * TILE_ROWS)
-        shapes = starts[-1], starts[-1], product, (targets + 1, TILE_ROWS), (targets, TILE_ROWS)
-        values, slopes, products, seen, errors = (np.zeros(n, dtype=np.float32) for n in shapes)
-        fits, by_extras = (np.zeros((n, TILE_ROWS)) for n in (2, program.likelihood.extras))
-        facts = np.ones((len(Fact) * targets, TILE_ROWS), dtype=np.float32)
-        return cls(starts, values, slopes, products, seen, errors, fits, facts, by_extras)
+        starts = np.r_[0, np.cumsum(heights)] * rows
+        product = max(program.size, int(heights[1:].max()) * rows)
+        shared = starts[-1] * (program.buffers["readers"][1:].max() > 1)
+        shapes = starts[-1], starts[-1], shared, (len(heights), rows), product
+        buffers = (np.zeros(n, np.float32) for n in (*shapes, (targets + 1, rows), (targets, rows)))
+        fits, by_extras = (np.zeros((n, rows)) for n in (2, program.likelihood.extras))
+        facts = np.ones((len(Fact) * targets, rows), dtype=np.float32)
+        own: list[Any] = [*buffers, fits, facts, by_extras]
+        return cls(rows, sparse, starts, *own)
 
 
 @kernel
@@ -96,7 +112,7 @@ class Batch(NamedTuple):
     """The rows and dropout's uniforms of one chain's present step."""
 
     picks: np.ndarray  # empty for all rows
-    uniforms: np.ndarray  # [panel * hidden units + unit, PANEL_ROWS]
+    uniforms: np.ndarray  # [panel * masks + mask, PANEL_ROWS]
     threshold: int
     block_rows: int
     window_rows: int
@@ -104,9 +120,9 @@ class Batch(NamedTuple):
     rows_read: np.ndarray  # [1], a view of the chain's
 
     @classmethod
-    def of(cls, batching: Batching, total: int, units: int, chains: Chains, chain: int) -> "Batch":
+    def of(cls, batching: Batching, total: int, masks: int, chains: Chains, chain: int) -> "Batch":
         rows = min(batching.rows or total, total)
-        columns = -(-rows // PANEL_ROWS) * units * (batching.dropout > 0)
+        columns = -(-rows // PANEL_ROWS) * masks * (batching.dropout > 0)
         return cls(
             np.empty(rows * (rows < total), dtype=np.int64),
             np.empty((columns + columns % 2, PANEL_ROWS), dtype=np.uint16),
@@ -195,9 +211,16 @@ def _standardise(source: Source, values: np.ndarray, rows: np.ndarray, out: np.n
 
 @kernel
 def gather_inputs(source: Source, rows: np.ndarray, out: np.ndarray) -> None:
-    """Dense inputs, and a last row of ones, into ``out[input, place]``."""
+    """The inputs, and a last row of ones, into ``out[input, place]``."""
     raw, element = source.raw, source.layout[0]
-    if len(source.panels):
+    if len(source.starts):
+        out[:-1], out[-1] = 0, 1
+        for r, row in enumerate(rows):
+            for i, offset in enumerate(source.offsets):
+                out[i, r] = -offset
+            for e in range(source.starts[row], source.starts[row + 1]):
+                out[source.columns[e], r] += source.entries[e]
+    elif len(source.panels):
         for first in range(0, len(rows), PANEL_ROWS):
             panel = source.panels[rows[first] // PANEL_ROWS]
             for column in range(len(panel)):
