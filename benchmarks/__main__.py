@@ -6,6 +6,7 @@ import sys
 
 BENCHMARKS = {
     "kernels": "leapfrog steps a second, beside JAX and PyTorch",
+    "networks": "convolutions and recurrence, beside PyTorch and JAX",
     "quality": "time to the same test log-likelihood, beside NumPyro and BlackJAX",
     "minibatch": "steps a second of SGHMC, VI, dropout and MAP, beside JAX and PyTorch",
     "methods": "quality, coverage and time of every method",

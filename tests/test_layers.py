@@ -18,9 +18,9 @@ from tests.cuda.emulated import ROOT
 
 PACKAGE = ROOT / "python/saltus"
 LAYERS = [
-    "_cpu", "_cuda", "arguments", "model", "layers", "likelihoods", "priors", "data", "lowering", "backends",
-    "posterior", "scores", "fitting", "mcmc", "approximations", "io", "tabular", "api", "bridges",
-    "estimators", "loading", "plots", "", "cli", "__main__",
+    "_cpu", "_cuda", "arguments", "model", "layers", "likelihoods", "priors", "data", "lowering",
+    "backends", "posterior", "scores", "fitting", "mcmc", "approximations", "io", "tabular", "api",
+    "bridges", "estimators", "loading", "plots", "", "cli", "__main__",
 ]  # fmt: skip
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path

@@ -39,7 +39,7 @@ def _fastest(forms) -> float:
 
 
 def _keep_freed_memory() -> None:
-    """Otherwise glibc returns the peers' temporaries to the system, and each gradient faults them in."""
+    """Otherwise glibc hands the peers' temporaries back, and each gradient faults them in anew."""
     trim_threshold, mmap_threshold = -1, -3
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(trim_threshold, 1 << 30), mallopt(mmap_threshold, 1 << 25)

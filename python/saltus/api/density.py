@@ -117,7 +117,7 @@ def sample_density(
     if not (np.isfinite(first.log_density).all() and np.isfinite(first.weight_gradient).all()):
         raise ValueError("The log density, or its gradient, is not finite at init.")
     tuner = FullBatchWarmup(program, state, Guesses(ones, ones, np.empty(0)), sampler.dynamics())
-    run = Run(_NO_ROWS, engine, _CORES, state, tuner, sink, status)
+    run = Run(_NO_ROWS, engine, _CORES, program.products, state, tuner, sink, status)
     supervise(run, status, arguments.flag("progress", progress))
     trace = sink.draws(state.kept)
     return DensityDraws(origin + trace.weights, statistics_of(state, trace))

@@ -52,7 +52,8 @@ class Functions:
             raise ValueError("simulate needs a posterior of numbers, but this one has classes.")
         if predictor.data.rows != len(self):
             raise ValueError(
-                f"X needs a row for each of the {len(self)} functions, but has {predictor.data.rows}."
+                f"X needs a row for each of the {len(self)} functions, but has "
+                f"{predictor.data.rows}."
             )
         random = np.random.default_rng(arguments.random_seed(seed))
         for rows in panel_runs(len(self), PANEL_ROWS):

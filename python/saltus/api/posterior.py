@@ -109,7 +109,8 @@ class Posterior:
     def weights(self) -> dict[str, np.ndarray]:
         """``"wk"`` as [chain, draw, inputs, outputs] and ``"bk"`` as [chain, draw, outputs].
 
-        docs/networks.md lists those of other layers. They are in the data's units: a network with these weights takes ``X`` as it was given.
+        They are in the data's units: a network with these weights takes ``X`` as it was given.
+        docs/networks.md has the shapes for other layers, and two exceptions.
         """
         flat = self._fit.weights
         groups = self._fit.named_weights(flat)

@@ -193,7 +193,7 @@ class Kronecker:
         width = program.hidden_units + program.outputs + narrow * program.inputs
         sums: list[np.ndarray] = []
         count = _directions(bound)
-        if count < program.outputs:
+        if count < program.outputs or program.reuse > 2:
             count = min(count, -(-_KRONECKER_DIRECTIONS // data.rows))
         for piece in _pieces(bound, engine, data, draw, count, width, first=narrow):
             sides = (*piece.inputs, *piece.deltas)
@@ -287,8 +287,8 @@ def completed(
 
 def cost_of_row(bound: BoundModel) -> float:
     """The multiply-adds that one row adds to the whole matrix."""
-    reuse = max(bound.program.products - bound.program.size, 0)
-    return _directions(bound) * (count_covered(bound) ** 2 + 2 * reuse)
+    program = bound.program
+    return _directions(bound) * (count_covered(bound) ** 2 + 2 * program.size * (program.reuse - 1))
 
 
 def rows_for_full(bound: BoundModel, budget: float) -> int:

@@ -41,9 +41,12 @@ _NOISE_ROWS, _NOISE_DRAWS = 2048, 256
 _MOST_LEVERAGE = 0.4  # since these methods use less of their freedom than the mode does
 
 
-def default_epochs(rows: int) -> int:
-    """2,000 up to a thousand rows. Beyond that, the work grows as the root of the rows."""
-    return math.ceil(2000 * min(math.sqrt(1000 / rows), 1))
+def default_epochs(bound: BoundModel) -> int:
+    """2,000 up to a thousand rows. Beyond that, the work grows as the root of the rows.
+
+    A weight that is used at many places of each row needs fewer.
+    """
+    return math.ceil(2000 * min(math.sqrt(1000 / bound.data.rows), 1) / bound.program.reuse**0.5)
 
 
 def _matched_normals(count: int, size: int, random: np.random.Generator) -> np.ndarray:
@@ -132,7 +135,7 @@ class Optimization:
         """Returns the objective's trace, [chain, point]."""
         method, rows = self.method, self.bound.data.rows
         batching = plan_batches(self.bound, method.batch_size, getattr(method, "rate", 0.0))
-        steps = math.ceil((method.epochs or default_epochs(rows)) * rows / batching.rows)
+        steps = math.ceil((method.epochs or default_epochs(self.bound)) * rows / batching.rows)
         rate = method.learning_rate or default_rate(self.bound, batching)
         sizes = self.guesses.typical_sizes
         adam = Adam(self.engine, self.bound.data, self.status, sizes, batching, steps, rate)

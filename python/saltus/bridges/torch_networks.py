@@ -11,7 +11,7 @@ from saltus.model.network import MLP, Network, Sequential
 
 _Weights = dict[str, np.ndarray]  # of one layer, by prefix
 _NO_EFFECT = "identity", "dropout", "dropout1d", "dropout2d", "contiguous"
-_SWAPS = {
+_SWAPS: dict[str, list[tuple[int, ...]]] = {
     "transpose": [(1, 2), (2, 1), (-1, -2), (-2, -1), (1, -1), (-1, 1)],
     "permute": [(0, 2, 1)],
 }
@@ -46,7 +46,7 @@ class _Reader:
         self.biased: set[bool] = set()
         self.axes: int | None = None  # of places in a row, once a layer has shown them
         self.channels_first: bool | None = None
-        self.channels: int | None = None
+        self.channels = 0
         self.flattened_first = False  # whether a row is flat, with each channel's places together
 
     def _expect(self, axes: int | None, channels_first: bool) -> None:
@@ -223,7 +223,8 @@ def _follow(module: Any) -> _Reader:
     reader, (current, *nodes, end) = _Reader(), traced.graph.nodes
     # How many layers each value has passed; and the indices that lead from a recurrent layer's
     # tuple to its sequence or its last state, while they are being followed.
-    passed, indices, is_lstm = {current: 0}, None, False
+    passed, is_lstm = {current: 0}, False
+    indices: tuple[Any, ...] | None = None
     for node in nodes:
         called = traced.get_submodule(node.target) if node.op == "call_module" else None
         name, (source, *given) = getattr(node.target, "__name__", node.target), node.args or [None]
@@ -288,22 +289,25 @@ def from_torch(sequential: Any) -> tuple[Network, dict[str, np.ndarray]]:
 
     if not isinstance(sequential, nn.Module) or not list(sequential.children()):
         raise TypeError(
-            f"sequential must be a torch.nn.Sequential, or another module with layers, but is {sequential!r}."
+            "sequential must be a torch.nn.Sequential, or another module with layers, but is "
+            f"{sequential!r}."
         )
     reader = _follow(sequential)
     hidden: list[Any] = reader.layers[:-1]
     last: Any = reader.layers[-1] if reader.layers else None
     if not isinstance(last, layers.Dense) or last.activation or reader.axes:
         raise ValueError(
-            "The last layer must be Linear, on flat rows, since the likelihood is the link, but the "
-            f"layers end in {last}."
+            "The last layer must be Linear, on flat rows, since the likelihood is the link, but "
+            f"the layers end in {last}."
         )
     groups = {
         f"{prefix}{k}": values
         for k, own in enumerate(reader.weights)
         for prefix, values in own.items()
     }
-    activations = {each.activation if isinstance(each, layers.Dense) else None for each in hidden}
+    activations: set[Any] = {
+        each.activation if isinstance(each, layers.Dense) else None for each in hidden
+    }
     if None in activations or len(activations) > 1:
         return Sequential(hidden), groups
     network = MLP(

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from saltus.cli.options import notice
 from saltus.cli.targets import read_beside
 from saltus.estimators.base import Estimator
 from saltus.tabular import cells, missing, output
+from saltus.tabular.encoder import Encoder
 
 
 def load_estimator(path: Path, backend: str = "auto", threads: int | None = None) -> Estimator:
@@ -25,7 +26,8 @@ def load_estimator(path: Path, backend: str = "auto", threads: int | None = None
 
 
 def input_names(estimator: Estimator) -> list[str]:
-    return [estimator.encoder_.names[column.place] for column in estimator.encoder_.columns]
+    encoder = cast(Encoder, estimator.encoder_)
+    return [encoder.names[column.place] for column in encoder.columns]
 
 
 def _columns(predictive: Any, interval: float) -> dict[str, np.ndarray]:
@@ -52,9 +54,10 @@ def _columns(predictive: Any, interval: float) -> dict[str, np.ndarray]:
 
 
 def _notice_unseen(estimator: Estimator, table: pd.DataFrame) -> None:
-    for column in estimator.encoder_.columns:
+    encoder = cast(Encoder, estimator.encoder_)
+    for column in encoder.columns:
         if column.kind == "category":
-            name = estimator.encoder_.names[column.place]
+            name = encoder.names[column.place]
             values = missing.blank(table[name], column.missing)
             filled = cells.categories(values).notna().to_numpy()
             if len(unseen := values[filled & (column.input_of(values) < 0)]):

@@ -20,7 +20,7 @@ from saltus.backends.backend import Backend
 from saltus.data import inputs as forms
 from saltus.data.observations import Observations, Selection, check_order, declared_order, index_of
 from saltus.data.scaling import Scaling
-from saltus.estimators import defaults, saving
+from saltus.estimators import defaults, networks, saving
 from saltus.estimators.rows import Encoded, Rows, warn
 from saltus.fitting.start import with_inputs
 from saltus.io import schema
@@ -168,6 +168,10 @@ class Estimator(BaseEstimator):
         threads = None if self.n_jobs is None else effective_n_jobs(self.n_jobs)
         return backends.choose(self.backend, threads, self.client)
 
+    def _is_cold(self, inputs: Any) -> bool:
+        by_default = self.prior is None and defaults.resolve(self.method) is None
+        return by_default and self._task == "classification" and len(inputs.shape) > 2
+
     def _model(self, rows: Rows, inputs: Any, earlier: Posterior | None, stored: Any) -> Model:
         if self.likelihood is not None:
             arguments.instance("likelihood", self.likelihood, Likelihood, "likelihoods.Gaussian()")
@@ -175,10 +179,16 @@ class Estimator(BaseEstimator):
         if earlier is not None and not (stored or earlier._fit.lowered.targets.warps):
             before = earlier.model.likelihood
         likelihood, outputs = self._likelihood(rows, before)
-        default = defaults.model(inputs, likelihood, outputs) if earlier is None else earlier.model
+        labels = self._task == "classification"
         given = {"hidden": self.hidden_layer_sizes, "activation": self.activation}
         given = {name: value for name, value in given.items() if value is not None}
-        network = default.network if self.network is None else self.network
+        network = self.network
+        if network is None:
+            network = (
+                earlier.model.network
+                if earlier
+                else networks.default_network(inputs, labels, outputs)
+            )
         if given and (self.network is not None or not isinstance(network, MLP)):
             raise ValueError(
                 "hidden_layer_sizes and activation shape the default network for a table. For "
@@ -187,8 +197,13 @@ class Estimator(BaseEstimator):
         arguments.instance("network", network, Network, "sl.Sequential([layers.LSTM(32)])")
         network = replace(network, **given) if isinstance(network, MLP) else network
         prior = self.prior
-        if prior is None and (earlier is not None or isinstance(network, MLP)):
-            prior = default.prior
+        if prior is None and earlier is not None:
+            prior = earlier.model.prior
+        elif self._is_cold(inputs):
+            check_network(Model(network), inputs)
+            prior = networks.cold_priors(network, inputs.shape[1:], outputs)
+        elif prior is None and isinstance(network, MLP):
+            prior = networks.TABLE_PRIOR
         # A table's encoder has scaled it already.
         return Model(network, prior, likelihood, len(inputs.shape) > 2 or "targets")
 
@@ -237,7 +252,7 @@ class Estimator(BaseEstimator):
         if earlier is not None:
             _check_same_shape(bound, earlier)
             start = earlier._fit if sources is None else with_inputs(earlier._fit, sources)
-        plan = defaults.plan(bound, method, effort, earlier is not None)
+        plan = defaults.plan(bound, method, effort, earlier is not None, self._is_cold(inputs))
         plan = plan._replace(may_simplify=self.likelihood is None)
         job = Job(bound, backend, bool(self.verbose), encoder, _ADVICE)
         return Training(job, plan, start, seed, {})

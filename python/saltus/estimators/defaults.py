@@ -1,6 +1,6 @@
-"""The one rule that sets the network, its priors, the method and the budget for any table.
+"""The one rule that sets the method and the budget for any inputs.
 
-It looks only at the table's shape. Its constants were chosen by cross-validation inside the
+It looks only at their shape. Its constants were chosen by cross-validation inside the
 training rows of the benchmarks' first splits, and on generated tables with useless columns.
 """
 
@@ -9,25 +9,27 @@ from typing import Any
 
 from saltus import arguments
 from saltus.api.fitting import Plan
-from saltus.api.model import Model
 from saltus.approximations.methods import APPROXIMATIONS, Ensemble, Method
 from saltus.approximations.optimization import default_epochs
 from saltus.data.rows import Sparse
+from saltus.estimators.networks import COLD
 from saltus.fitting.batching import plan_batches
 from saltus.lowering.binding import BoundModel
+from saltus.lowering.program import Program
 from saltus.mcmc.minibatch import SGHMC, SGLD, Langevin, default_steps
 from saltus.mcmc.samplers import HMC, MAMS, MCLMC, NUTS
 from saltus.mcmc.state import RunLength, Sampler
-from saltus.model.likelihoods.base import LABELS, Likelihood
-from saltus.model.network import MLP
-from saltus.model.priors import ARD, GammaPrecision
 
 SAMPLERS = (MAMS, HMC, NUTS, MCLMC, SGHMC, SGLD)
 METHODS: dict[str, type] = {kind.__name__.lower(): kind for kind in (*SAMPLERS, *APPROXIMATIONS)}
-_SMALL_ROWS, _DEEP_ROWS, _MAX_WIDTH = 5000, 10_000, 128
 _CHAINS, _KEPT_DRAWS, _KEPT_WEIGHTS = 4, 1000, 1 << 24
+# What predicting one row may cost, in multiply-adds, unless that leaves too few draws.
+_KEPT_PRODUCTS, _LEAST_KEPT = 1 << 28, 64
 # The budget, in seconds on one nominal core. No clock is read, so a fit repeats on any machine.
 _SECONDS_FOR_THOUSAND_ROWS, _GROWTH = 6.4, 0.65
+# Images and sequences get more, by the root of their multiply-adds a row over these.
+_TABLE_PRODUCTS, _MOST_EXTRA_TIME = 40_000, 10
+_COLD_TOLERANCE, _COLD_STEPS = 3.0, 64
 # Gradients a chain: what an exact run needs, and what a small table has any use for.
 _LEAST_EXACT, _MOST_GRADIENTS = 2000, 100_000
 _LEAST_EPOCHS = 12
@@ -50,42 +52,44 @@ def resolve(method: Any) -> Sampler | Method | None:
     return None if name == "auto" else METHODS[name]()
 
 
-def model(inputs: Any, likelihood: Likelihood, outputs: int) -> Model:
-    rows = inputs.shape[0]
-    least = 32 if likelihood.support is LABELS else 24
-    width = max(least * max(rows / _SMALL_ROWS, 1) ** 0.43, outputs)
-    hidden = (4 * round(min(width, _MAX_WIDTH) / 4),) * (2 + (rows > _DEEP_ROWS))
-    return Model(MLP(hidden), {"w0": ARD(local=GammaPrecision(0.5, 0.5))}, likelihood, "targets")
-
-
 def _seconds_a_pass(bound: BoundModel, batch: int) -> float:
     """Of one gradient on all rows, in batches of this size, on the nominal core."""
     program, data = bound.program, bound.data
-    inputs, units = program.buffers["width"][:2].tolist()
-    flops = 6 * program.size - 2 * inputs * units
-    if isinstance(data.features, Sparse):
+    inputs, units = program.operations[0][["channels", "units"]].item()
+    flops = 6 * program.products - 2 * inputs * units
+    if isinstance(data.features, Sparse) and not data.ragged:
         # A sparse product runs at a fraction of the speed, but skips the zeros.
         flops += 4 * units * (8 * len(data.features.entries) / data.rows - inputs)
-    a_row = flops / 2.3e11 + 6e-11 * program.hidden_units + (3e-9 if batch == data.rows else 2e-8)
+    a_row = (
+        flops / 2.3e11
+        + 6e-11 * (program.values_in_row - program.outputs)
+        + (3e-9 if batch == data.rows else 2e-8)
+    )
     a_row += 8e-10 * program.likelihood.components * program.targets
     return data.rows * (a_row + (1.2e-9 * program.size + 5e-7) / batch)
 
 
-def _length(chains: int, transitions: float, warmup_share: float, size: int) -> RunLength:
+def _length(chains: int, transitions: float, warmup_share: float, program: Program) -> RunLength:
     warmup = max(round(transitions * warmup_share), 4)
     draws = max(round(transitions) - warmup, 4)
-    kept = max(min(_KEPT_DRAWS, _KEPT_WEIGHTS // size) // chains, 4)
+    affordable = max(_KEPT_PRODUCTS // program.products, _LEAST_KEPT)
+    kept = max(min(_KEPT_DRAWS, _KEPT_WEIGHTS // program.size, affordable) // chains, 4)
     return RunLength(chains, warmup, draws, math.ceil(draws / kept))
 
 
-def plan(bound: BoundModel, method: Sampler | Method | None, effort: float, warm: bool) -> Plan:
-    rows, size = bound.data.rows, bound.program.size
+def plan(
+    bound: BoundModel, method: Sampler | Method | None, effort: float, warm: bool, cold: bool
+) -> Plan:
+    """``cold`` says that the model has the priors for ``COLD``."""
+    rows, program, is_table = bound.data.rows, bound.program, len(bound.shape) == 1
     effort *= _WARM_EFFORT if warm else 1
     if isinstance(method, Method):
-        epochs = math.ceil(effort * (method.epochs or default_epochs(rows)))
+        epochs = math.ceil(effort * (method.epochs or default_epochs(bound)))
         return Plan(type(method)(**vars(method) | {"epochs": epochs}))
 
     seconds = _SECONDS_FOR_THOUSAND_ROWS * (rows / 1000) ** _GROWTH
+    if not is_table:
+        seconds *= min(max(program.products / _TABLE_PRODUCTS, 1) ** 0.5, _MOST_EXTRA_TIME)
     passes = min(seconds / _seconds_a_pass(bound, rows), _CHAINS * _MOST_GRADIENTS)
     chains = _MORE_CHAINS if passes > _AMPLE_GRADIENTS else _CHAINS
     gradients = effort * passes / chains
@@ -93,18 +97,22 @@ def plan(bound: BoundModel, method: Sampler | Method | None, effort: float, warm
     epochs = effort * seconds / _seconds_a_pass(bound, batch)  # of all chains together
     piloted = bound.program.likelihood.components > 0 and not bound.likelihood.hurdle
     warmup_share = 0.3 if warm else 0.5
-    if method is None:
+    if method is None and cold:
+        steps = max(math.ceil(rows / batch), _COLD_STEPS)
+        method = SGHMC(steps=steps, tolerance=_COLD_TOLERANCE, temperature=COLD)
+    elif method is None:
         # A refit is as exact as the fit that it goes on from. Few rows gain nothing from batches.
-        exact = gradients / (_WARM_EFFORT if warm else 1) >= _LEAST_EXACT or rows < 8 * batch
+        exact = gradients / (_WARM_EFFORT if warm else 1) >= _LEAST_EXACT
+        exact = exact or (is_table and rows < 8 * batch)
         method = MAMS() if exact else SGHMC(cyclical=epochs > 40 * _LEAST_EPOCHS)
     if isinstance(method, Langevin):
-        chains = _MORE_CHAINS if epochs > _AMPLE_EPOCHS else 2
+        chains = _MORE_CHAINS if epochs > _AMPLE_EPOCHS else _CHAINS if cold else 2
         steps = method.steps or default_steps(rows / batch, batch, method.cyclical)
         transitions = max(epochs / chains, _LEAST_EPOCHS) / (steps * batch / rows + 1 / 3)
         first = Plan(
             Ensemble(chains, epochs=math.ceil(_START_SHARE * max(epochs / chains, _LEAST_EPOCHS)))
         )
-        length = _length(chains, transitions, warmup_share, size)
+        length = _length(chains, transitions, warmup_share, program)
         return Plan(method, length, first if piloted else None, piloted)
 
     gradients, start = max(gradients, effort * _LEAST_EXACT), None
@@ -116,4 +124,6 @@ def plan(bound: BoundModel, method: Sampler | Method | None, effort: float, warm
         start = Plan(MAMS(), RunLength(chains, warmup, 1), start)
         gradients *= 1 - _PILOT_SHARE * _PILOT_COST
     span = getattr(method, "steps", None) or method.max_steps
-    return Plan(method, _length(chains, gradients / (span + 2), warmup_share, size), start, piloted)
+    return Plan(
+        method, _length(chains, gradients / (span + 2), warmup_share, program), start, piloted
+    )

@@ -31,7 +31,8 @@ def loosen_priors(bound: BoundModel, chains: Chains) -> None:
     holds down the very weights that it is estimated from.
     """
     scales = bound.program.groups["scale"]
-    factor = np.clip(math.sqrt(bound.data.rows / _ROWS_FOR_FIRST_GUESS), 1, _MOST_LOOSENING)
+    uses = bound.data.rows * bound.program.reuse
+    factor = np.clip(math.sqrt(uses / _ROWS_FOR_FIRST_GUESS), 1, _MOST_LOOSENING)
     chains.scales[:, scales[bound.program.learned[scales]]] *= factor
 
 

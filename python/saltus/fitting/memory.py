@@ -47,7 +47,7 @@ def require_memory(
     states = 4 * chains * (_PER_CHAIN + 12 * in_warmup) * size
     workspace = 4 * min(backend.cores, chains) * _PER_THREAD * size
     # Images and sequences, whose weights are used more than once a row, go a panel at a time.
-    tile_rows = PANEL_ROWS if program.products > 2 * size else _TILE_ROWS
+    tile_rows = PANEL_ROWS if program.reuse > 2 else _TILE_ROWS
     workspace += 4 * backend.cores * 2 * tile_rows * program.values_in_row
     what = f"chains={chains:,} with {draws:,} kept draws of {size:,} weights"
     if backend.name == "cuda":

@@ -61,7 +61,7 @@ class LoweredModel:
         return Units(self.specification, self.layout, self.inputs, self.targets)
 
     def with_network(self, shape: Shape, ragged: bool, copy: bool = False) -> Self:
-        """For sequences of other lengths; or with a ``copy`` of the inputs as first hidden units."""
+        """For sequences of other lengths; or with a ``copy`` of the inputs as hidden units."""
         graph = self.specification.network.graph(shape, self.targets.outputs, ragged, copy)
         fields = lower_network(graph, self.targets.extras, 1 if copy else ABSENT)
         program, layout = self.program._replace(**fields), self.layout._replace(graph=graph)

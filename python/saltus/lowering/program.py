@@ -101,6 +101,11 @@ class Program(NamedTuple):
         return int(self.buffers["masks"].sum())
 
     @property
+    def reuse(self) -> float:
+        """How often a weight is used in one row, on average. It is 1 for a table."""
+        return max(self.products / self.size, 1)
+
+    @property
     def is_linear(self) -> bool:
         return len(self.operations) <= 1
 

@@ -209,7 +209,7 @@ class AveragePool(_Pool):
 
 
 class MaxPool(_Pool):
-    """Each channel's maximum over windows that do not overlap. A remainder at the end is dropped."""
+    """Each channel's maximum, over the same windows as ``AveragePool``'s."""
 
     _kind = OperationKind.MAX_POOL
 
@@ -252,7 +252,7 @@ class Activation(Layer):
 
 @dataclass(frozen=True)
 class LayerNorm(Layer):
-    """Standardises the channels at each place, then multiplies each by ``1 + g``, and adds ``b``."""
+    """Standardises the channels at each place, multiplies each by ``1 + g``, and adds ``b``."""
 
     def parameters(self, channels: int) -> tuple[Parameter, ...]:
         return tuple(Parameter(prefix, "bias", (channels,), gain=0.1) for prefix in "gb")

@@ -144,7 +144,7 @@ def channels_first(shape: Shape) -> str:
 
 
 def refuse_channels_first(shape: Shape, misfit: ShapeError | None = None) -> None:
-    """Where they do not fit, or have one step, or a height that is more like a number of colours."""
+    """If they do not fit, or have one step, or a height that is more like a count of colours."""
     if misfit is not None:
         raise ShapeError(f"{misfit} {channels_first(shape)}")
     if shape[0] <= (_MOST_COLOURS if len(shape) == 3 else 1) and min(shape[1:]) >= _LEAST_SIDE:

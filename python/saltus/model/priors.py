@@ -79,7 +79,8 @@ class Prior:
     Args:
         scale: In standardised units. ``None`` is learned, around ``1 / sqrt(fan-in)``.
         mean: A number, an array of the group's shape, or a dict of those by group. It is in the
-            data's units, as ``init`` and ``Posterior.weights`` are. ``None`` is a standardised zero.
+            data's units, as ``init`` and ``Posterior.weights`` are. ``None`` is zero in
+            standardised units.
     """
 
     family: ClassVar[PriorFamily]
@@ -173,8 +174,8 @@ class ARD:
     """Automatic relevance determination: one learned multiple of the scale for each input.
 
     The weights leaving an input that does not help shrink together (Neal 1996). A convolution's or
-    a recurrent layer's inputs are its channels. Given as the prior of all groups, it applies to every
-    layer's weights, and the biases get ``prior`` alone.
+    a recurrent layer's inputs are its channels. Given as the prior of all groups, it applies to
+    every layer's weights, and the biases get ``prior`` alone.
     """
 
     prior: Prior = Normal()

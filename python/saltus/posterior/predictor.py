@@ -128,9 +128,10 @@ class Predictor:
         extras[field] = np.empty(shape)
         whole = Summary(**extras)
         program = self.lowered.program
-        least = 512 * program.size // max(program.products, program.size) + PANEL_ROWS - 1
         a_row = len(self.draws.weights) * program.products
-        most = self.backend.cores * max(_CALL_PRODUCTS // a_row, least // PANEL_ROWS * PANEL_ROWS)
+        most = self.backend.cores * max(
+            _CALL_PRODUCTS // a_row, 512 if program.reuse < 2 else PANEL_ROWS
+        )
         for rows in panel_runs(self.data.rows, most):
             # Kernels write only to contiguous arrays.
             view = getattr(whole.part(rows), field)

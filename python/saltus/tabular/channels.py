@@ -15,7 +15,7 @@ def as_places(X: Any) -> np.ndarray | Sequences | None:
     """``X`` if it holds images or sequences, and otherwise None."""
     if (sequences := Sequences.of(X)) is not None:
         return sequences.checked(arrays.real_numbers)
-    first = X[0] if isinstance(X, list | tuple) and X else None
+    first: Any = X[0] if isinstance(X, list | tuple) and X else None
     if getattr(X, "ndim", 0) < 3 and np.ndim(first) < 2:
         return None
     values = arrays.real_numbers("X", arrays.as_array("X", X))

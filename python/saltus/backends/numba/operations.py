@@ -1,7 +1,7 @@
 """The twins of cpp/cpu/ops but for the dense one. They are NumPy's, and so need no compiling.
 
-Values are [y, x, channel, row]. An operation's ``backward`` adds to the gradient in its weights, and
-returns that in its input.
+Values are [y, x, channel, row]. An operation's ``backward`` adds to the gradient in its weights,
+and returns that in its input.
 """
 
 from collections.abc import Callable, Iterator
@@ -53,7 +53,7 @@ class Convolution:
     def _lines(self) -> Iterator[np.ndarray]:
         """The windows of each y, as [x, depth, row]."""
         y, x = self.at.y, self.at.x
-        windows = sliding_window_view(self.padded, (y.window, x.window), (0, 1))  # type: ignore[call-overload]
+        windows = sliding_window_view(self.padded, (y.window, x.window), (0, 1))
         for line in np.moveaxis(windows[:: y.stride, :: x.stride], 3, -1):
             yield line.reshape(len(line), self.depth, -1)
 
@@ -123,7 +123,8 @@ class Addition(NamedTuple):
     def backward(self, deltas: np.ndarray) -> np.ndarray:
         return deltas
 
-    tangent = backward
+    def tangent(self, change: np.ndarray) -> np.ndarray:
+        return change
 
 
 class LayerNorm:
@@ -273,7 +274,7 @@ def run(
     step: int, op: Any, source: np.ndarray, lengths: np.ndarray, weights: np.ndarray,
     result: np.ndarray, change: np.ndarray, total: np.ndarray,
 ) -> None:  # fmt: skip
-    """Arrays are [unit, row]. ``lengths`` is empty unless the rows are sequences of their own length.
+    """Arrays are [unit, row]. ``lengths`` is empty unless rows have lengths of their own.
 
     ``FORWARD`` fills ``result``. ``TANGENT`` fills it from a ``change`` in the input. ``BACKWARD``
     reads the deltas there, adds to the gradient in ``total``, and fills ``change`` if it has rows.
