@@ -28,10 +28,11 @@ def test_map_is_weight_decay():
 
 
 @pytest.mark.filterwarnings("ignore::saltus.SamplingWarning")
-def test_a_forecast_cannot_see_its_own_day_or_later_ones():
+@pytest.mark.parametrize("name", ["Bayesian", "Bayesian LSTM"])
+def test_a_forecast_cannot_see_its_own_day_or_later_ones(name):
     prices = pd.Series(np.exp(np.random.default_rng(0).normal(0, 0.01, 600).cumsum()))
     first, second = (
-        stocks.walk(each, "Bayesian", 0.01, 0)
+        stocks.walk(each, name, 0.01, 0)
         for each in (prices, prices.mask(prices.index >= 560, 2 * prices))
     )
     pd.testing.assert_series_equal(first.loc[:560, "upper"], second.loc[:560, "upper"])

@@ -11,9 +11,11 @@ import saltus as sl
 from benchmarks import datasets
 from benchmarks.scores import with_error
 from benchmarks.tables import print_table
-from saltus import likelihoods, priors
+from saltus import layers, likelihoods, priors
 
+FILTERS = sl.Sequential([layers.Conv1D(8, 9, "relu", stride=4), layers.AveragePool(2)])
 MODELS = {
+    "convolution": sl.Model(FILTERS, likelihood=likelihoods.Categorical()),
     "softmax": sl.Model(sl.MLP(()), priors.Normal(1.0), likelihoods.Categorical()),
     "MLP": sl.Model(sl.MLP((32,), "relu"), likelihood=likelihoods.Categorical()),
 }
@@ -53,11 +55,14 @@ def _spread(ax: Axes, posterior: sl.Posterior, conventional: sl.Posterior, row: 
 
 
 def run(small: bool) -> Figure:
-    (X, y, X_test, y_test), rows, shown = _split(small), [], {}
+    (spectra, y, test_spectra, y_test), rows, shown = _split(small), [], {}
     labels, seeds = np.unique(y), range(2 if small else 3)
     for model_name, model in MODELS.items():
+        X, X_test = (
+            a[..., None] if model.network is FILTERS else a for a in (spectra, test_spectra)
+        )
         for name, method in METHODS.items():
-            if method is sl.Dropout and not model.network.hidden:
+            if method is sl.Dropout and not model.network.layers:
                 continue
             scores = np.empty((len(seeds), len(labels), 4))
             for seed in seeds:

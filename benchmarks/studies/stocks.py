@@ -11,27 +11,38 @@ from benchmarks.scores import with_error
 from benchmarks.tables import print_table
 
 FIRST_DAYS, REFIT_DAYS = 500, 250
-NETWORKS = {"Bayesian": "auto", "conventional": "mle"}
+WINDOW = 20
+NETWORKS = {
+    "Bayesian": {},
+    "Bayesian LSTM": {"network": sl.Sequential([sl.layers.LSTM(8)])},
+    "conventional": {"method": "mle"},
+}
 
 
 def features(prices: pd.Series) -> tuple[pd.DataFrame, pd.Series]:
     """For each day, what was known the evening before; and that day's return in percent."""
     returns = 100 * np.log(prices).diff()
     columns = {f"{lag} back": returns.shift(lag) for lag in range(1, 6)}
-    columns |= {f"sd of {days}": returns.shift(1).rolling(days).std() for days in (5, 20)}
+    columns |= {f"sd of {days}": returns.shift(1).rolling(days).std() for days in (5, WINDOW)}
     X = pd.DataFrame(columns).dropna()
     return X, returns[X.index]
 
 
+def windows(prices: pd.Series) -> np.ndarray:
+    """For the same days, the returns before each, as [day, step, 1]."""
+    returns = 100 * np.diff(np.log(prices))
+    return np.lib.stride_tricks.sliding_window_view(returns[:-1], WINDOW)[..., None]
+
+
 def walk(prices: pd.Series, name: str, effort: float, seed: int) -> pd.DataFrame:
     X, y = features(prices)
-    parts = []
+    X, parts = windows(prices) if "LSTM" in name else X, []
     for day in range(FIRST_DAYS, len(y), REFIT_DAYS):
         past, coming = slice(day), slice(day, day + REFIT_DAYS)
         actual = y.iloc[coming]
         if name in NETWORKS:
-            fit = sl.BNNRegressor(method=NETWORKS[name], effort=effort, random_state=seed)
-            p = fit.fit(X.iloc[past], y.iloc[past]).predictive(X.iloc[coming])
+            fit = sl.BNNRegressor(effort=effort, random_state=seed, **NETWORKS[name])
+            p = fit.fit(X[past], y.iloc[past]).predictive(X[coming])
             mean, (lower, upper), log_prob = p.mean, p.interval(0.9), p.log_prob(actual)
         else:
             law = stats.norm(0, y.iloc[past].std())
@@ -73,7 +84,7 @@ def report(small: bool, ax: Axes) -> None:
         # The error is over days, of the Bayesian network's squared error less the random walk's.
         days = walks["Bayesian"][0]
         gap = with_error((days["mean"] - days["actual"]) ** 2 - days["actual"] ** 2)
-        losses = [*(with_error(each[:, 0]) for each in scores[:2]), f"{scores[2][0, 0]:.3f}"]
+        losses = [*(with_error(each[:, 0]) for each in scores[:-1]), f"{scores[-1][0, 0]:.3f}"]
         rows.append(
             [
                 ticker,
@@ -92,5 +103,5 @@ def report(small: bool, ax: Axes) -> None:
     ax.set(ylabel="return, %", title=f"{ticker}, a day ahead")
     ax.tick_params("x", rotation=30)
     ax.legend(frameon=False)
-    header = ["ticker", *names, "Bayesian less walk", "NLL of the three", "coverage of the three"]
+    header = ["ticker", *names, "Bayesian less walk", "NLL of the four", "coverage of the four"]
     print_table("Mean squared error of the next day's return, in percent", header, rows)

@@ -8,6 +8,7 @@ import pytest
 import saltus as sl
 from saltus import likelihoods, priors
 from tests.cases import SMALL, Linear, sample, sine
+from tests.networks import CASES
 
 # These libraries warn of one another's deprecations, and of any later fork.
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -143,6 +144,7 @@ def test_a_sequential_comes_in_and_other_layers_are_refused_by_name():
         nn.Linear(1, 4), nn.GELU(), nn.Linear(4, 3), nn.GELU(), nn.Linear(3, 1)
     )
     network, weights = sl.from_torch(sequential)
+    assert network == sl.MLP((4, 3), "gelu")
     start = sample(
         sl.Model(network), X, y, sl.HMC(steps=1, step_size=1e-12), warmup=0, draws=1, init=weights
     )
@@ -150,14 +152,34 @@ def test_a_sequential_comes_in_and_other_layers_are_refused_by_name():
         start.predict(X).mean, sequential(torch.tensor(X).float()).detach()[:, 0], atol=1e-5
     )
     for place, layer, message in (
-        (1, nn.Dropout(), "Layer 1 is Dropout"),
+        (1, nn.ELU(), "Layer 1 is ELU"),
         (2, nn.Conv1d(1, 1, 1), "Layer 2 is Conv1d"),
         (1, nn.GELU("tanh"), "Layer 1 is GELU"),
-        (3, nn.ReLU(), "GELU and ReLU"),
-        (0, nn.Linear(1, 4, bias=False), "bias"),
     ):
         with pytest.raises(ValueError, match=message):
             sl.from_torch(nn.Sequential(*sequential[:place], layer, *sequential[place + 1 :]))
+
+
+def test_images_and_sequences_cross_the_bridges():
+    torch, jax = map(pytest.importorskip, ("torch", "jax"))
+    from saltus.bridges import jax as to_jax
+    from saltus.bridges import torch as to_torch
+
+    case = CASES["lstm"]
+    X, model = case.rows(9), sl.Model(case.network)
+    target, functions = (
+        model.bind(X, X[:, -1, 0]),
+        sl.sample_prior(model, X, X[:, -1, 0]).functions(2),
+    )
+    theta, longer = np.full(target.size, 0.3, np.float32), np.tile(X, (1, 2, 1))
+    by_jax = jax.grad(lambda at: to_jax.forward(target, longer)(at).sum())(theta)
+    by_torch = torch.func.grad(lambda at: to_torch.forward(target, longer)(at).sum())(
+        torch.tensor(theta)
+    )
+    np.testing.assert_array_equal(by_jax, by_torch)
+    np.testing.assert_array_equal(by_jax, target.network(longer).pullback(theta, np.ones((9, 1))))
+    slopes = torch.func.grad(lambda at: to_torch.functions(functions)(at).sum())(torch.tensor(X))
+    np.testing.assert_allclose(slopes, functions.gradient(X).sum(axis=0), rtol=1e-5)
 
 
 def test_botorch_finds_the_maximum():

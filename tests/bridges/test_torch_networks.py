@@ -62,6 +62,11 @@ MODULES = {
         (3, 9, 9),
         True,
     ),
+    "pre-activation": (
+        lambda: nn.Sequential(nn.Linear(2, 4), block(nn.Tanh(), nn.Linear(4, 4)), nn.Linear(4, 3)),
+        (2,),
+        False,
+    ),
     "functional": (
         lambda: Module(
             lambda x, conv, out: out(
@@ -143,6 +148,7 @@ def test_a_recurrent_layer_in_a_sequential_gives_its_last_state():
         (nn.Conv1d(2, 2, 3, groups=2), "no groups"),
         (nn.MaxPool2d(3, 2), "stride equal to the size"),
         (nn.LSTM(2, 2, bidirectional=True, batch_first=True), "one direction"),
+        (block(nn.ReLU(inplace=True), nn.Linear(2, 2)), "not in place"),
         (nn.LeakyReLU(), "no such layer"),
         (nn.Conv1d(2, 2, 3), "acts along the channels"),
         (Module(lambda x, rnn: rnn(x)[1][1][-1], nn.LSTM(2, 2, batch_first=True)), r"h\[-1\]"),

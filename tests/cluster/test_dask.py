@@ -15,9 +15,11 @@ from saltus import likelihoods
 from saltus.cli.main import app
 from saltus.io.directory import Directory
 from saltus.mcmc import run
+from tests.api.test_networks import problem
 from tests.bridges.test_user_code import GAUSSIAN
 from tests.cases import SMALL, Linear, sample, sine
 from tests.estimators.tables import houses
+from tests.networks import CASES
 from tests.storage.test_directories import assert_same_run
 
 distributed = pytest.importorskip("distributed")
@@ -54,6 +56,26 @@ def test_chains_on_workers_give_the_local_draws(client, model, sampler):
         sample(model, *sine(), sampler, client=client, **options),
         sample(model, *sine(), sampler, **options),
     )
+
+
+@pytest.mark.parametrize("name", ["image", "ragged", "codes"])
+def test_images_and_sequences_go_to_workers(client, name):
+    (X, y), model = problem(name), sl.Model(CASES[name].network)
+    options = {"chains": 2, "warmup": 5, "draws": 4}
+    local = sample(model, X, y, **options)
+    assert_same_run(sample(model, X, y, client=client, **options), local)
+    if name != "ragged":
+        options = {"chains": 2, "warmup": 0, "draws": 1, "init": local.theta[:, -1]}
+        still, blocks = (
+            sl.HMC(steps=1, step_size=1e-9),
+            da.from_array(X, chunks=(40, *[2] * (X.ndim - 1))),
+        )
+        spread, here = (
+            sample(model, each, y, still, client=by, **options)
+            for each, by in ((blocks, client), (X, None))
+        )
+        np.testing.assert_allclose(spread.stats["lp"], here.stats["lp"], rtol=1e-4)
+        np.testing.assert_allclose(spread.predict(X).mean, here.predict(X).mean, rtol=1e-4)
 
 
 @pytest.mark.parametrize("victims", [1, 2])

@@ -17,6 +17,7 @@ from saltus.data.rows import Data
 from saltus.lowering.binding import bind
 from tests.cases import sine
 from tests.conformance.harness import Rig
+from tests.networks import CASES
 
 MODEL = sl.Model(sl.MLP((3,)), priors.ARD(priors.Horseshoe()))
 
@@ -162,6 +163,36 @@ def test_damaged_arguments_give_a_result_or_an_error(data):
     except (TypeError, ValueError) as error:
         outcome = str(error)
     assert outcome is None or len(outcome) > 10
+
+
+@settings(max_examples=2000)
+@given(
+    st.sampled_from(sorted(CASES)),
+    st.sampled_from(["operations", "buffers", "features"]),
+    st.data(),
+)
+def test_a_damaged_network_gives_a_result_or_an_error(name, part, data):
+    case = CASES[name]
+    rig = Rig(
+        choose_local("cpu", 1), sl.Model(case.network), case.rows(20), np.arange(20), by_rows=True
+    )
+    program, rows = rig.program, rig.data
+    if part == "features":
+        rows = rows._replace(features=damage(rows.features, data))
+    for _ in range(data.draw(st.integers(1, 3)) * (part != "features")):
+        table = getattr(program, part).copy()
+        column = table[data.draw(st.sampled_from(table.dtype.names))]
+        column[data.draw(st.integers(0, len(table) - 1))] += data.draw(st.integers(-3, 3))
+        program = program._replace(**{part: table})
+    try:
+        rig.engine, rig.data = (
+            _cpu.Engine(program, _cpu.instruction_sets()[0], 1, np.zeros(1, np.int32)),
+            rows,
+        )
+        outcome = rig.optimize(np.zeros(1), Batching(9, dropout=0.5)).objective.shape
+    except (TypeError, ValueError) as error:
+        outcome = str(error)
+    assert outcome == (1, 1) or len(outcome) > 10
 
 
 def test_an_unknown_instruction_set_is_refused():

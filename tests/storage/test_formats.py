@@ -16,6 +16,7 @@ from saltus.io import schema
 from saltus.io.directory import Directory
 from tests.cases import sample
 from tests.estimators.tables import houses
+from tests.networks import CASES
 from tests.storage import stored
 from tests.storage.stored import LENGTH, counts, labelled, numbers
 
@@ -43,6 +44,15 @@ def test_each_predicts_as_it_did_and_again_once_saved_anew(folder):
         fit.save(folder / "anew")
         again = summary(sl.load(folder / "anew"), name)
         np.testing.assert_allclose(again, expected, rtol=2e-4, atol=2e-5, err_msg=name)
+
+
+def test_every_layer_and_a_sequence_estimator_predict_as_they_did():
+    folder = stored.FOLDER / "format-2"
+    for name, expected in json.loads((folder / "networks.json").read_text()).items():
+        fit = sl.load(folder / f"network-{name}.saltus")
+        rows = CASES[name.removeprefix("estimator-")].rows(3, seed=1)
+        mean = fit.predict(rows) if hasattr(fit, "predictive") else fit.predict(rows).mean
+        np.testing.assert_allclose(mean, expected, rtol=2e-4, atol=2e-5, err_msg=name)
 
 
 def test_the_commands_file_keeps_its_findings(folder):
@@ -131,5 +141,7 @@ def test_the_schema_stores_every_field_of_its_classes():
     for kind, names in {**TAGS, **OF_TABLES}.values():
         fields = getattr(kind, "_fields", None) or [f.name for f in dataclasses.fields(kind)]
         assert sorted(names.split()) == sorted(fields), kind
-    public = {getattr(m, name) for m in (sl.priors, sl.likelihoods) for name in m.__all__}
+    public = {
+        getattr(m, name) for m in (sl.priors, sl.likelihoods, sl.layers) for name in m.__all__
+    }
     assert public - {kind for kind, _ in schema.TAGS.values()} == {sl.likelihoods.Custom}

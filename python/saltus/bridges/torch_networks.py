@@ -1,5 +1,6 @@
 """PyTorch's trained networks, as Saltus's and the weights for ``init=`` or a prior's mean."""
 
+import operator
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ from saltus.model.network import MLP, Network, Sequential
 
 _Weights = dict[str, np.ndarray]  # of one layer, by prefix
 _NO_EFFECT = "identity", "dropout", "dropout1d", "dropout2d", "contiguous"
+_SHAPES = "size", "getattr"
 _SWAPS: dict[str, list[tuple[int, ...]]] = {
     "transpose": [(1, 2), (2, 1), (-1, -2), (-2, -1), (1, -1), (-1, 1)],
     "permute": [(0, 2, 1)],
@@ -47,6 +49,7 @@ class _Reader:
         self.axes: int | None = None  # of places in a row, once a layer has shown them
         self.channels_first: bool | None = None
         self.channels = 0
+        self.shared = 0  # the layers up to a value that is read twice, and so must stay as it is
         self.flattened_first = False  # whether a row is flat, with each channel's places together
 
     def _expect(self, axes: int | None, channels_first: bool) -> None:
@@ -63,8 +66,13 @@ class _Reader:
         if weights:
             self.weights.append(weights)
 
+    @property
+    def _last(self) -> Any:
+        """The last layer, if it may still be changed."""
+        return self.layers[-1] if len(self.layers) > self.shared else None
+
     def activate(self, name: str) -> None:
-        last: Any = self.layers[-1] if self.layers else None
+        last = self._last
         if getattr(last, "activation", "") is None:
             self.layers[-1] = replace(last, activation=name)
         else:
@@ -129,7 +137,7 @@ class _Reader:
 
     def batch_norm(self, module: Any) -> None:
         """With its running statistics, it is part of the layer before."""
-        follows = self.layers and getattr(self.layers[-1], "activation", "") is None
+        follows = getattr(self._last, "activation", "") is None
         _need(
             follows and (self.channels_first or not self.axes) and module.running_mean is not None,
             "running statistics, straight after a Linear or a convolution",
@@ -165,7 +173,7 @@ class _Reader:
             self._add(kind(module.hidden_size, True), w=w, u=u, **biases)
 
     def last_step(self) -> None:
-        last: Any = self.layers[-1] if self.layers else None
+        last = self._last
         _need(
             getattr(last, "return_sequences", False) and not self.channels_first,
             "the last step of an LSTM or a GRU",
@@ -212,6 +220,10 @@ class _Reader:
             self.call(name.lower(), **vars(module))
 
 
+def _name(node: Any) -> str:
+    return str(getattr(node.target, "__name__", node.target))
+
+
 def _follow(module: Any) -> _Reader:
     from torch import fx, nn
 
@@ -219,7 +231,9 @@ def _follow(module: Any) -> _Reader:
         traced = fx.symbolic_trace(module)
     except (fx.proxy.TraceError, TypeError, RuntimeError) as error:
         raise ValueError(f"torch.fx cannot trace this {type(module).__name__}: {error}") from None
-    traced.graph.eliminate_dead_code()
+    for node in reversed(traced.graph.nodes):
+        if node.target is operator.getitem and not node.users:
+            traced.graph.erase_node(node)
     reader, (current, *nodes, end) = _Reader(), traced.graph.nodes
     # How many layers each value has passed; and the indices that lead from a recurrent layer's
     # tuple to its sequence or its last state, while they are being followed.
@@ -227,9 +241,13 @@ def _follow(module: Any) -> _Reader:
     indices: tuple[Any, ...] | None = None
     for node in nodes:
         called = traced.get_submodule(node.target) if node.op == "call_module" else None
-        name, (source, *given) = getattr(node.target, "__name__", node.target), node.args or [None]
+        name, (source, *given) = _name(node), node.args or [None]
         try:
-            if name in ("size", "getattr") or (name == "getitem" and source not in passed):
+            if sum(_name(user) not in _SHAPES for user in current.users) > 1:
+                reader.shared = len(reader.layers)
+                in_place = getattr(called, "inplace", False) or node.kwargs.get("inplace")
+                _need(not (in_place or name.endswith("_")), "a step that is not in place")
+            if name in _SHAPES or (name == "getitem" and source not in passed):
                 continue  # A shape, which only a reshaping may use.
             if name in ("add", "iadd") and current in node.args and not node.kwargs:
                 trunk = node.args[node.args[0] is current]
@@ -239,6 +257,7 @@ def _follow(module: Any) -> _Reader:
                 )
                 first = passed[trunk]
                 reader.layers[first:] = [layers.Residual(reader.layers[first:])]
+                reader.shared = first
                 passed = {earlier: count for earlier, count in passed.items() if count <= first}
             else:
                 _need(source is current and not (called and given), "one path from the input")

@@ -34,7 +34,7 @@ from saltus.lowering.binding import (
     scales_inputs,
 )
 from saltus.model.likelihoods.base import Likelihood
-from saltus.model.network import MLP, Network
+from saltus.model.network import MLP, Network, Sequential
 from saltus.posterior.fit import Fit
 from saltus.tabular import encoder_from_records, target
 from saltus.tabular.channels import ChannelEncoder, as_places
@@ -103,7 +103,7 @@ class Estimator(BaseEstimator):
         frame = None if getattr(self.network, "levels", None) else as_frame(X)
         if frame is not None:
             return frame
-        if (places := as_places(X)) is not None:
+        if (places := as_places(X, isinstance(self.network, Sequential))) is not None:
             return places
         if getattr(self.network, "levels", None):
             return forms.read(X, self.network)  # type: ignore[arg-type]

@@ -11,15 +11,25 @@ import numpy as np
 
 from saltus.data.sequences import Sequences
 from saltus.model.graph import Shape
-from saltus.model.layers import GRU, Conv1D, Conv2D, Dense, Flatten, Layer, LayerNorm, MaxPool
+from saltus.model.layers import (
+    GRU,
+    AveragePool,
+    Conv1D,
+    Conv2D,
+    Dense,
+    Flatten,
+    Layer,
+    LayerNorm,
+    MaxPool,
+)
 from saltus.model.network import MLP, Network, Sequential, refuse_channels_first
 from saltus.model.priors import ARD, GammaPrecision, Normal
 
 _SMALL_ROWS, _DEEP_ROWS, _MAX_WIDTH = 5000, 10_000, 128
 _LAST_SIDE, _LARGE_SIDE, _FEW_STEPS, _WINDOW = 8, 64, 32, 7
 _COLD_GAIN = 0.4
-# The chains on labelled images and sequences are cold. At 1, they are less accurate than they could be, and less
-# sure than they should be.
+# The temperature for labelled images and sequences. At 1, the chains are less accurate than they
+# could be, and less sure than they should be.
 COLD = 0.15
 TABLE_PRIOR = {"w0": ARD(local=GammaPrecision(0.5, 0.5))}
 
@@ -38,7 +48,9 @@ def _for_images(rows: int, shape: Shape, labels: bool) -> Sequential:
         pool = tuple(1 + (side >= _LAST_SIDE) for side in sides)
         width, stages = channels * (1 + (stages > 0)), stages + 1
         layers += [Conv2D(width, 3, "relu" if labels else "silu", stride, "same")]
-        layers += [MaxPool(pool)] * (2 in pool) + [LayerNorm()] * labels
+        layers += [(MaxPool if labels else AveragePool)(pool)] * (2 in pool) + [
+            LayerNorm()
+        ] * labels
         sides = tuple(-(-side // s) // p for side, s, p in zip(sides, stride, pool, strict=True))
     return Sequential(layers + [Flatten(), Dense(4 * channels, "relu")] * (rows > _DEEP_ROWS))
 

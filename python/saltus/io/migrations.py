@@ -75,7 +75,6 @@ def _model_from_1(tree: dict[str, Any]) -> dict[str, Any]:
         "specification": tree["model"],
         "priors": {"groups": groups, "noise": outputs["scales"]},
         "columns": tree["columns"],
-        "shape": (len(tree["inputs"].fields["center"]),),
         "inputs": tree["inputs"],
         "selection": None,
         "unit_inputs": model["standardize"] is True or tree["encoder"] is not None,

@@ -147,7 +147,8 @@ def write(path: FilePath, tree: Mapping[str, Any]) -> None:
 def model_to_tree(lowered: LoweredModel) -> dict[str, Any]:
     if lowered.likelihood.user_code:
         raise TypeError("A Custom likelihood is code, which Saltus's files never hold. Use pickle.")
-    return _fields(lowered, "specification columns shape inputs unit_inputs selection") | {
+    return _fields(lowered, "specification columns inputs unit_inputs selection") | {
+        **({"places": lowered.shape[:-1]} if len(lowered.shape) > 1 else {}),
         "priors": _fields(lowered.priors, "groups noise"),
         "targets": _fields(lowered.targets, _TARGETS),
     }
@@ -158,9 +159,8 @@ def model_from_tree(records: Any, weights: np.ndarray, scales: np.ndarray) -> Lo
     tree = from_records(records)
     model, resolved = tree["specification"], Priors(**tree["priors"])
     targets = TargetCoding(model.likelihood, **tree["targets"])
-    shape = tuple(arguments.whole("shape", each, 1) for each in tree.pop("shape"))
-    if shape[-1:] != tree["inputs"].center.shape:
-        raise ValueError("the scaling does not fit the inputs")
+    places = (arguments.whole("places", each, 1) for each in tree.pop("places", ()))
+    shape = (*places, len(tree["inputs"].center))
     program, layout = lower(model, resolved, shape, targets)
     sizes = (*weights.shape[:-1], program.size), (*weights.shape[:-1], program.scale_count)
     if weights.dtype != np.float32 or not weights.size or (weights.shape, scales.shape) != sizes:

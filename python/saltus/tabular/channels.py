@@ -11,11 +11,16 @@ from saltus.data.sequences import Sequences
 from saltus.tabular import missing
 
 
-def as_places(X: Any) -> np.ndarray | Sequences | None:
-    """``X`` if it holds images or sequences, and otherwise None."""
+def as_places(X: Any, expected: bool = True) -> np.ndarray | Sequences | None:
+    """``X`` if it holds images or sequences, and otherwise None.
+
+    Unless they are ``expected``, lists of numbers are a table's rows, whatever their lengths.
+    """
+    first: Any = X[0] if isinstance(X, list | tuple) and X else None
+    if not expected and isinstance(first, list | tuple) and not (first and np.ndim(first[0])):
+        return None
     if (sequences := Sequences.of(X)) is not None:
         return sequences.checked(arrays.real_numbers)
-    first: Any = X[0] if isinstance(X, list | tuple) and X else None
     if getattr(X, "ndim", 0) < 3 and np.ndim(first) < 2:
         return None
     values = arrays.real_numbers("X", arrays.as_array("X", X))
