@@ -88,7 +88,7 @@ STANDARD = {
     "lstm": Shape(1000, (30, 1), [LSTM(32)], 2),
     "gru": Shape(300, (100, 6), [GRU(16)], 4),
 }
-# These were first run after the kernels' block and patch sizes had been settled.
+# The kernels' block and patch sizes were not fitted to these.
 UNTUNED = {
     "colour": Shape(
         700,

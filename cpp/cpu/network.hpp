@@ -11,6 +11,7 @@
 #include "cpu/ops/norm.hpp"
 #include "cpu/ops/pool.hpp"
 #include "cpu/ops/recurrent.hpp"
+#include "cpu/ops/winograd.hpp"
 
 namespace saltus {
 inline namespace SALTUS_ISA {
@@ -24,13 +25,15 @@ inline Index tile_panels(const Network& network, Index rows) {
   return at_most(network.is_flat() ? max_tile_panels : 1, ceil_div(rows, panel_rows));
 }
 
-using TileOperation = std::variant<Dense, Convolution, Pool, Addition, LayerNorm, Embedding,
-                                   Recurrent<Lstm>, Recurrent<Gru>>;
+using TileOperation = std::variant<Dense, Convolution, WinogradConvolution, Pool, Addition,
+                                   LayerNorm, Embedding, Recurrent<Lstm>, Recurrent<Gru>>;
 
 inline TileOperation make_operation(const Wiring& wiring, HeapArena& arena) {
   switch (wiring.operation.kind) {
     case OperationKind::dense: return Dense(wiring, arena);
-    case OperationKind::convolution: return Convolution(wiring, arena);
+    case OperationKind::convolution:
+      if (WinogradConvolution::suits(wiring.operation)) return WinogradConvolution(wiring, arena);
+      return Convolution(wiring, arena);
     case OperationKind::average_pool:
     case OperationKind::max_pool: return Pool(wiring, arena);
     case OperationKind::add: return Addition(wiring, arena);

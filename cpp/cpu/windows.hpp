@@ -4,6 +4,8 @@
 // nothing is copied. Padding is never stored: a window is cut off at the edge.
 #pragma once
 
+#include <limits>
+
 #include "cpu/products.hpp"
 #include "network/program.hpp"
 
@@ -55,6 +57,7 @@ struct Filter {
 // Neighbouring results along x, and what they are sums of.
 struct Line {
   static constexpr Index most = 32;
+  static constexpr float no_floor = -std::numeric_limits<float>::infinity();
 
   const float* in;
   Index length;  // of the input along x

@@ -8,6 +8,7 @@ from scipy import sparse
 
 import saltus as sl
 from saltus import likelihoods
+from saltus.data import inputs
 from saltus.lowering import binding
 from tests.api.test_approximations import EVERY, fit, fit_briefly
 from tests.cases import SMALL
@@ -31,7 +32,7 @@ def mapped(tmp_path):
 
 @pytest.mark.parametrize("method", [sl.SGHMC(), sl.VI(epochs=2)], ids=repr)
 def test_a_memory_map_is_not_copied(mapped, method, monkeypatch):
-    monkeypatch.setattr(binding, "_COPIED_BYTES", 1 << 20)
+    monkeypatch.setattr(inputs, "_COPIED_BYTES", 1 << 20)
     y = np.array(mapped[:, 0])
     options = (
         {"warmup": 3, "draws": 4, "chains": 1} if isinstance(method, sl.SGHMC) else {"draws": 8}
@@ -53,7 +54,7 @@ def test_a_memory_map_gives_the_draws_that_an_array_does(mapped):
 def test_a_large_map_of_an_unreadable_type_is_refused(tmp_path, monkeypatch):
     X = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.float16, (100, 2))
     assert fit_briefly(SMALL, X, np.arange(100), sl.MAP).draws == 1
-    monkeypatch.setattr(binding, "_COPIED_BYTES", 10)
+    monkeypatch.setattr(inputs, "_COPIED_BYTES", 10)
     with pytest.raises(TypeError, match="memory map of float16"):
         fit_briefly(SMALL, X, np.arange(100), sl.MAP)
 

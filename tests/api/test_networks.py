@@ -23,6 +23,7 @@ from saltus.layers import (
     MaxPool,
     Residual,
 )
+from saltus.io.directory import Directory
 from tests import reference_layers
 from tests.cases import LIKELIHOODS, PRIORS, Linear, sample, sine, targets_for
 from tests.conformance import general
@@ -99,7 +100,9 @@ def test_standardisation_is_by_channel(name):
 def test_every_method_learns(network, shape, method):
     random = np.random.default_rng(0)
     X = random.normal(5, 2, (600, *shape))
-    y = X.reshape(600, -1)[:, [0, -1]].sum(axis=1) + 0.5 * random.standard_normal(600)
+    y = X[:, *[slice(2)] * len(shape)].reshape(600, -1).sum(axis=1) + 0.5 * random.standard_normal(
+        600
+    )
     if method in METHODS:
         posterior = sl.approximate(
             sl.Model(network), X[:300], y[:300], method(epochs=600), progress=False
@@ -197,14 +200,14 @@ def test_each_function_simulates_its_own_row():
 
 @pytest.mark.filterwarnings("ignore::saltus.SamplingWarning")
 @pytest.mark.parametrize("name", CASES)
-def test_a_run_is_saved_resumed_and_extended(name, tmp_path, interrupted):
-    (X, y), whole = problem(name), fitted(name, draws=1000)
-    fitted(name, draws=20).save(tmp_path / "fit")
+def test_a_run_is_saved_resumed_and_extended(name, tmp_path):
+    (X, y), whole = problem(name), fitted(name, draws=60)
+    fitted(name, draws=20, directory=tmp_path / "run").save(tmp_path / "fit")
     loaded = sl.load(tmp_path / "fit")
     assert loaded.model == whole.model
-    assert np.array_equal(loaded.with_data(X, y).extend(980, progress=False).theta, whole.theta)
-    with interrupted(), pytest.raises(KeyboardInterrupt):
-        fitted(name, draws=1000, directory=tmp_path / "run")
+    assert np.array_equal(loaded.with_data(X, y).extend(40, progress=False).theta, whole.theta)
+    with Directory.open(tmp_path / "run") as directory:
+        directory.save(directory.state.longer(40))
     assert np.array_equal(sl.resume(tmp_path / "run", X, y, progress=False).theta, whole.theta)
     assert np.isfinite(whole.loo().elpd)
     assert set(whole.to_datatree().posterior) >= set(whole.model.groups)

@@ -112,6 +112,24 @@ def test_generated_shapes(backend, case, rows):
 
 
 @on_the_host
+@pytest.mark.parametrize(
+    ("size", "stride", "padding", "shape"),
+    [
+        (3, 1, "valid", (9, 13)),
+        (3, 1, "same", (8, 8)),
+        ((5, 3), (2, 1), (1, 5), (17, 3)),
+        ((4, 3), 1, "same", (35, 9)),
+    ],
+)
+def test_wide_layers_with_three_taps(backend, size, stride, padding, shape):
+    """The cpu backend takes these by Winograd's method, first and later in a network."""
+    wide = layers.Conv2D(19, size, "silu", stride, padding)
+    for before in ([], [layers.Dense(17, "tanh")]):
+        network = sl.Sequential([*before, wide, layers.GlobalAveragePool()])
+        check(backend, Case(network, (*shape, 17)), 70)
+
+
+@on_the_host
 @pytest.mark.parametrize("name", ["flat", "skip"])
 def test_sparse_rows_give_what_dense_ones_do(backend, name):
     X = CASES[name].rows(90) * (CASES[name].rows(90, 1) > 0.5)

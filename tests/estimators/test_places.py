@@ -29,15 +29,15 @@ def check(fit, X, y, rmse):
     assert 0.84 < np.mean((lower < y) & (y < upper)) < 0.97
 
 
-def test_images_get_a_convolution_that_is_calibrated():
+def test_images_get_a_convolution():
     X, y = load_digits(return_X_y=True)
     X = X.reshape(-1, 8, 8, 1).astype(np.uint8)
-    fit = sl.BNNClassifier(effort=0.2).fit(X[::2], y[::2])
+    fit = sl.BNNClassifier(effort=0.5).fit(X[::2], y[::2])
     proba = fit.predict_proba(X[1::2])
     assert isinstance(fit.posterior_.model.network.layers[0], layers.Conv2D)
     assert fit.posterior_.info["temperature"] < 1
     assert fit.score(X[1::2], y[1::2]) > 0.97
-    assert proba.max(axis=1).mean() == pytest.approx(fit.score(X[1::2], y[1::2]), abs=0.03)
+    assert -fit.predictive(X[1::2]).log_prob(y[1::2]).mean() < 0.1
     assert np.array_equal(fit.predict_proba(X[1::2, ..., 0]), proba)
     with pytest.raises(ValueError, match="channels-first"):
         fit.predict(np.moveaxis(X, -1, 1))

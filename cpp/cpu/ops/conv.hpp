@@ -2,8 +2,6 @@
 // each input channel's lie together, and the biases follow.
 #pragma once
 
-#include <limits>
-
 #include "cpu/ops/operation.hpp"
 #include "cpu/windows.hpp"
 
@@ -45,7 +43,7 @@ class Convolution : public Wired {
   void forward(Index panel, Index slot) const {
     const Axis x = x_in_use();
     const bool fused = output_.activation == Activation::relu && !output_.drops;
-    Line line{in(panel, slot), op_.x.size, {}, {}, 0, nullptr, fused ? 0 : no_floor};
+    Line line{in(panel, slot), op_.x.size, {}, {}, 0, nullptr, fused ? 0 : Line::no_floor};
     each_line(
         line, op_.y.outputs(), x.outputs(), [&](Index y) { return span_forward(op_.y, y); },
         [&](Index at) { return span_forward(x, at); },
@@ -63,7 +61,7 @@ class Convolution : public Wired {
     const Axis x = x_in_use();
     if (gradient) add_weights_gradient(x, gradient + op_.start);
     if (!input_) return;
-    Line line{output_.panel(0), op_.x.outputs(), {}, {}, 0, line_, no_floor};
+    Line line{output_.panel(0), op_.x.outputs(), {}, {}, 0, line_, Line::no_floor};
     each_line(
         line, op_.y.size, x.size, [&](Index y) { return span_backward(op_.y, y); },
         [&](Index at) { return span_backward(x, at); },
@@ -75,8 +73,6 @@ class Convolution : public Wired {
   }
 
  private:
-  static constexpr float no_floor = -std::numeric_limits<float>::infinity();
-
   // Sets the spans of each line of so many results in turn, and calls visit(y, its first x).
   template <class Down, class Across, class Visitor>
   static void each_line(Line& line, Index height, Index length, Down down, Across across,

@@ -16,9 +16,13 @@ class Pool : public Wired {
     const float* in = this->in(panel, slot);
     float* out = output_.panel(slot);
     with_window([&](auto window) {
-      each_output(window, vectors(panel), [&](Index corner, Index at, Vec share) SALTUS_UNROLLED {
-        store(out + at,
-              is_max() ? maximum(window, in + corner) : share * total(window, in + corner));
+      if (is_max()) {
+        return each_output(window, vectors(panel),
+                           [=](Index corner, Index at, Vec)
+                               SALTUS_UNROLLED { store(out + at, maximum(window, in + corner)); });
+      }
+      each_output(window, vectors(panel), [=](Index corner, Index at, Vec share) SALTUS_UNROLLED {
+        store(out + at, share * total(window, in + corner));
       });
     });
     output_.activate(panel, slot);
@@ -29,12 +33,23 @@ class Pool : public Wired {
     const float *in = input_->panel(0), *deltas = output_.panel(0);
     input_->with_delta_store(0, [&](auto finish) {
       with_window([&](auto window) {
-        each_output(window, vectors(), [&](Index corner, Index at, Vec share) SALTUS_UNROLLED {
+        if (!is_max() && output_.width == op_.channels) {
+          // One window covers everything, so its places are taken in the order that they lie in.
+          return window.each([&](Index tap) {
+            each_output(window, vectors(), [=](Index corner, Index at, Vec share) SALTUS_UNROLLED {
+              finish(corner + tap, share * load(deltas + at));
+            });
+          });
+        }
+        if (!is_max()) {
+          return each_output(
+              window, vectors(), [=](Index corner, Index at, Vec share) SALTUS_UNROLLED {
+                const Vec delta = share * load(deltas + at);
+                window.each([&](Index tap) SALTUS_UNROLLED { finish(corner + tap, delta); });
+              });
+        }
+        each_output(window, vectors(), [=](Index corner, Index at, Vec) SALTUS_UNROLLED {
           Vec delta = load(deltas + at);
-          if (!is_max()) {
-            return window.each([&](Index tap)
-                                   SALTUS_UNROLLED { finish(corner + tap, share * delta); });
-          }
           // The first of equal maxima takes it all.
           const Vec top = maximum(window, in + corner);
           window.each([&](Index tap) SALTUS_UNROLLED {
@@ -82,7 +97,7 @@ class Pool : public Wired {
 
   // Calls visit(offset of the window's corner, offset of the output, each term's share of a mean).
   template <class Size, class Visitor>
-  SALTUS_FORMULA void each_output(Window<Size> window, Index vectors, Visitor visit) const {
+  [[gnu::noinline]] void each_output(Window<Size> window, Index vectors, Visitor visit) const {
     Vec shares[panel_vectors];
     for (Index v = 0; v < panel_vectors; ++v) {
       shares[v] = 1.0f / (ends_sequences() ? load(lengths()->of_row + v * lanes)

@@ -28,8 +28,8 @@ _KEPT_PRODUCTS, _LEAST_KEPT = 1 << 28, 64
 # The budget, in seconds on one nominal core. No clock is read, so a fit repeats on any machine.
 _SECONDS_FOR_THOUSAND_ROWS, _GROWTH = 6.4, 0.65
 # Images and sequences get more, by the root of their multiply-adds a row over these.
-_TABLE_PRODUCTS, _MOST_EXTRA_TIME = 40_000, 10
-_COLD_TOLERANCE, _COLD_STEPS = 3.0, 64
+_TABLE_PRODUCTS, _MOST_EXTRA_TIME = 40_000, 9
+_COLD_TOLERANCE, _COLD_STEPS, _COLD_TRANSITIONS = 3.0, 64, 16
 # Gradients a chain: what an exact run needs, and what a small table has any use for.
 _LEAST_EXACT, _MOST_GRADIENTS = 2000, 100_000
 _LEAST_EPOCHS = 12
@@ -65,6 +65,7 @@ def _seconds_a_pass(bound: BoundModel, batch: int) -> float:
         + 6e-11 * (program.values_in_row - program.outputs)
         + (3e-9 if batch == data.rows else 2e-8)
     )
+    a_row += 5e-10 * program.values_in_row * (len(bound.shape) > 1)  # They do not stay in cache.
     a_row += 8e-10 * program.likelihood.components * program.targets
     return data.rows * (a_row + (1.2e-9 * program.size + 5e-7) / batch)
 
@@ -98,7 +99,8 @@ def plan(
     piloted = bound.program.likelihood.components > 0 and not bound.likelihood.hurdle
     warmup_share = 0.3 if warm else 0.5
     if method is None and cold:
-        steps = max(math.ceil(rows / batch), _COLD_STEPS)
+        affordable = epochs * rows / batch / (_CHAINS * _COLD_TRANSITIONS)
+        steps = math.ceil(max(rows / batch, min(affordable, _COLD_STEPS)))
         method = SGHMC(steps=steps, tolerance=_COLD_TOLERANCE, temperature=COLD)
     elif method is None:
         # A refit is as exact as the fit that it goes on from. Few rows gain nothing from batches.
