@@ -20,22 +20,25 @@ inline namespace SALTUS_ISA {
 inline Index count_segments(const Program& program, const Data& data, Index rows) {
   constexpr Index min_products = 1 << 19, round = 8;
   if (program.external.function) return 1;
-  Index products = program.network.products;
-  // Where weights are used many times in a row, fewer rows repay adding them in.
-  Index min_rows =
-      at_least(1024 * at_most(program.model.size, products) / products, panel_rows / 2);
-  if (const Index* starts = data.sparse.starts; starts && program.network.is_flat()) {
+  Index min_rows = 1024, products = program.network.products;
+  if (!program.network.is_flat()) {
+    // Weights are used many times in a row, so a panel or two may repay adding them in. Segments
+    // that short must be of one length, since threads add them in by turns.
+    const Index least = at_least(min_rows * at_most(program.model.size, products), min_products);
+    const Index panels = ceil_div(rows, panel_rows), each = ceil_div(least, products * panel_rows);
+    return at_least(panels / each, Index{1} + (panels > 1 && each <= panels));
+  }
+  if (const Index* starts = data.sparse.starts) {
     const Index inputs = program.network.inputs(), units = program.network.buffers[1].width;
     products -= (inputs - 1 - (starts[data.rows] - starts[0]) / data.rows) * units;
     min_rows = at_least(min_rows, 64 * program.model.size / at_least(products, Index{1}));
   }
   const Index rows_for_products = min_products / at_least(products, Index{1});
-  const Index panels = ceil_div(rows, panel_rows);
-  const Index most = at_most(rows / at_least(min_rows, rows_for_products), panels);
+  const Index most = rows / at_least(min_rows, rows_for_products);
   if (most >= round) return most / round * round;
   if (most >= 4) return 4;
   // Two cost little more than one, so they may be shorter.
-  return panels > 1 && rows / 2 >= at_least(min_rows / 4, rows_for_products) ? 2 : 1;
+  return rows / 2 >= at_least(min_rows / 4, rows_for_products) ? 2 : 1;
 }
 
 class RowKernel {

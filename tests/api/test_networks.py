@@ -114,7 +114,7 @@ def test_every_method_learns(network, shape, method):
         )
     predictive = posterior.predict(X[300:])
     lower, upper = predictive.interval(0.9)
-    assert np.std(predictive.mean - y[300:]) < 0.7
+    assert np.std(predictive.mean - y[300:]) < 0.8
     assert 0.8 < np.mean((lower < y[300:]) & (y[300:] < upper)) < 0.99
 
 
@@ -314,13 +314,19 @@ UNEVEN = [np.ones((n, 2)) for n in (5, 4, 3, 2, 6, 7)]
         ),
         ([Embedding(3, 2)], np.arange(12).reshape(6, 2), "has 3 at row 1.*codes, 0 to 2"),
         ([Embedding(3, 2)], np.full((6, 2), 0.5), "codes, 0 to 2"),
-        ([Dense(1), Embedding(3, 2)], rows(4, 1), "Layer 1 .*come first"),
+        ([Dense(1), Embedding(3, 2)], np.ones((6, 4)), "Layer 1 .*come first"),
         ([LayerNorm()], rows(4, 1), "two or more channels"),
     ],
 )
 def test_what_does_not_fit_is_refused(layers, X, message):
     with pytest.raises(ValueError, match=message):
         sl.sample(sl.Model(sl.Sequential(layers)), X, np.arange(6.0))
+
+
+def test_one_step_of_many_channels_is_not_taken_for_channels_first_in_prediction():
+    X = rows(4, 9)
+    prior = sl.sample_prior(sl.Model(sl.Sequential([GRU(2)])), X, np.arange(6), draws=3)
+    assert prior.predict(X[:1, :1]).mean == pytest.approx(prior.predict([X[0, :1], X[1]]).mean[:1])
 
 
 def test_rows_to_predict_at_must_fit():

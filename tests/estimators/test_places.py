@@ -61,7 +61,7 @@ def test_a_short_pattern_is_found_anywhere_in_a_long_sequence():
 
 @pytest.mark.parametrize("code", [np.nan, -999])
 def test_gaps_widen_the_rows_that_have_them(code, tmp_path):
-    (X, y), (new, truth) = series(800, (4, 5)), series(600, (4, 5), seed=1)
+    (X, y), (new, truth) = series(800, (4, 5)), series(4000, (4, 5), seed=1)
     X[::4, -1, 0] = new[::4, -1, 0] = code
     fit = sl.BNNRegressor(effort=0.4, missing_values=-999).fit(X, y)
     check(fit, new[::4], truth[::4], rmse=4.8)

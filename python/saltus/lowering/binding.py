@@ -116,7 +116,7 @@ class LoweredModel:
             return
         any_length = len(self.shape) == 2 and self._takes_any_length()
         if any_length and shape[1:] == self.shape[1:]:
-            return check_network(self.specification, values)
+            return _check_shortest(self.specification, values)
         needed = shown(("rows", "steps", self.shape[1]) if any_length else ("rows", *self.shape))
         turned = (*shape[1:], shape[0])[any_length:] == self.shape[any_length:]
         hint = f" {channels_first(shape)}" * (turned and not ragged)
@@ -234,14 +234,18 @@ class BoundModel(LoweredModel):
 AnyModel = Specification | LoweredModel
 
 
-def check_network(model: Specification, values: Any) -> None:
-    ragged, network = isinstance(values, Sequences), model.network
-    network.check(tuple(values.shape[1:]), ragged)
+def _check_shortest(model: Specification, sequences: Any) -> None:
+    lengths = getattr(sequences, "lengths", np.array(sequences.shape[1:2]))
     try:
-        if ragged:
-            network.check((int(values.lengths.min()), values.shape[2]), ragged)
+        model.network.graph((int(lengths.min()), sequences.shape[2]), 1)
     except ShapeError as error:
-        raise ShapeError(f"X[{values.lengths.argmin()}] is too short. {error}") from None
+        raise ShapeError(f"X[{lengths.argmin()}] is too short. {error}") from None
+
+
+def check_network(model: Specification, values: Any) -> None:
+    model.network.check(tuple(values.shape[1:]), ragged := isinstance(values, Sequences))
+    if ragged:
+        _check_shortest(model, values)
 
 
 def scales_inputs(model: Specification, shape: Shape) -> bool:

@@ -18,11 +18,12 @@ class Network:
     layers: Sequence[Layer]
     bias, skip = True, False
 
-    def _output(self, units: int) -> Layer:
-        return (Dense if self.bias else layers.DenseWithoutBias)(units)
+    @property
+    def _dense(self) -> type[Dense]:
+        return Dense if self.bias else layers.DenseWithoutBias
 
     def _walk(self) -> list[Layer]:
-        return [each for layer in (*self.layers, self._output(1)) for each in layer.walk()]
+        return [each for layer in (*self.layers, self._dense(1)) for each in layer.walk()]
 
     @property
     def depth(self) -> int:
@@ -32,7 +33,7 @@ class Network:
     @property
     def levels(self) -> int | None:
         """How many codes its inputs choose among, if they are codes."""
-        return getattr(self._walk()[0], "levels", None)
+        return None
 
     @property
     def roles(self) -> dict[str, str]:
@@ -50,7 +51,7 @@ class Network:
             value, graph.shared = graph.add(OperationKind.ADD, value, shape), 1
         hidden = layers.Flatten().emit(graph, layers.emit_all(self.layers, graph, value))
         path = self._skip(graph, value, outputs) if self.skip and self.layers else None
-        parameters = self._output(outputs).parameters(hidden.shape[0])
+        parameters = self._dense(outputs).parameters(hidden.shape[0])
         graph.add(OperationKind.DENSE, hidden, (outputs,), parameters, other=path)
         return graph
 
@@ -93,7 +94,7 @@ class MLP(Network):
 
     @property
     def layers(self) -> Sequence[Layer]:  # type: ignore[override]
-        return [type(self._output(1))(width, self.activation) for width in self.hidden]  # type: ignore[call-arg]
+        return [self._dense(width, self.activation) for width in self.hidden]
 
     def check(self, shape: Shape, ragged: bool = False) -> None:
         if len(shape) > 1:
@@ -116,6 +117,12 @@ class Sequential(Network):
     def __post_init__(self) -> None:
         object.__setattr__(self, "layers", layers.checked_layers(self.layers))
 
+    @property
+    def levels(self) -> int | None:
+        return next(
+            (each.levels for each in self._walk() if isinstance(each, layers.Embedding)), None
+        )
+
     def _misfit(self, shape: Shape, ragged: bool) -> ShapeError | None:
         try:
             self.graph(shape, 1, ragged)
@@ -132,7 +139,7 @@ class Sequential(Network):
         if misfit is None:
             return
         hint = " If it has one channel, pass X[..., None]."
-        hint *= not self._misfit((*shape, 1), ragged) if len(shape) < 3 else False
+        hint *= len(shape) < 3 and not self._misfit((*shape, 1), ragged)
         raise ShapeError(f"{misfit} X has rows of shape {shape}.{hint}")
 
 
