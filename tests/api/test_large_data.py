@@ -9,7 +9,6 @@ from scipy import sparse
 import saltus as sl
 from saltus import likelihoods
 from saltus.data import inputs
-from saltus.lowering import binding
 from tests.api.test_approximations import EVERY, fit, fit_briefly
 from tests.cases import SMALL
 

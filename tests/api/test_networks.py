@@ -9,6 +9,7 @@ import pytest
 
 import saltus as sl
 from saltus import likelihoods, priors
+from saltus.io.directory import Directory
 from saltus.layers import (
     GRU,
     LSTM,
@@ -23,7 +24,6 @@ from saltus.layers import (
     MaxPool,
     Residual,
 )
-from saltus.io.directory import Directory
 from tests import reference_layers
 from tests.cases import LIKELIHOODS, PRIORS, Linear, sample, sine, targets_for
 from tests.conformance import general

@@ -165,7 +165,12 @@ class Embedding:
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 0.5 + 0.5 * np.tanh(0.5 * x)
+    """In place."""
+    x *= 0.5
+    np.tanh(x, out=x)
+    x *= 0.5
+    x += 0.5
+    return x
 
 
 # From the sums of the input and of the state, the state and the memory, a cell gives the next two
@@ -174,21 +179,21 @@ Cell = tuple[np.ndarray, np.ndarray, Callable[[Any, Any], tuple[Any, ...]]]
 
 
 def _lstm(of_input: np.ndarray, of_state: np.ndarray, _: np.ndarray, before: np.ndarray) -> Cell:
-    sums = (of_input + of_state).reshape(4, *before.shape)
+    sums = np.add(of_input, of_state, out=of_state).reshape(4, *before.shape)
     entry, forget, output = (_sigmoid(sums[gate]) for gate in (0, 1, 3))
-    candidate = np.tanh(sums[2])
+    candidate = np.tanh(sums[2], out=sums[2])
     memory = forget * before + entry * candidate
     squashed = np.tanh(memory)
 
     def back(by_state: np.ndarray, by_memory: np.ndarray) -> tuple[Any, ...]:
-        by_memory = by_memory + by_state * output * (1 - squashed**2)
-        deltas = np.concatenate([
-            by_memory * candidate * entry * (1 - entry),
-            by_memory * before * forget * (1 - forget),
-            by_memory * entry * (1 - candidate**2),
-            by_state * squashed * output * (1 - output),
-        ])  # fmt: skip
-        return deltas, deltas, 0, by_memory * forget
+        by_output = by_state * output
+        by_memory = by_memory + by_output * (1 - squashed**2)
+        by_candidate, carried, deltas = by_memory * entry, by_memory * forget, 1 - sums
+        deltas[0] *= by_candidate * candidate
+        deltas[1] *= carried * before
+        deltas[2] *= by_candidate * (1 + candidate)
+        deltas[3] *= by_output * squashed
+        return *[deltas.reshape(of_state.shape)] * 2, 0, carried
 
     return output * squashed, memory, back
 
@@ -218,16 +223,18 @@ class Recurrent:
     def __init__(self, at: Site) -> None:
         self.at, self.is_gru = at, at.kind == OperationKind.GRU
         self.inputs = np.insert(at.source[0], at.channels, 1, axis=1)
-        of_input, of_state = self._matrices(at.weights)
+
+    def _steps(self) -> Iterator[tuple[np.ndarray, np.ndarray, Callable[..., Any]]]:
+        """The state before each, the state after it, and its way back."""
+        at, (of_input, of_state) = self.at, self._matrices(self.at.weights)
+        cell = _gru if self.is_gru else _lstm
         state = memory = np.zeros((at.units, at.source.shape[-1]), np.float32)
-        self.states, self.ways_back = [state], []
         for values in self.inputs:
-            own = of_state[: at.units].T @ state
-            own += of_state[-1, :, None] * self.is_gru
-            cell = _gru if self.is_gru else _lstm
-            state, memory, back = cell(np.dot(of_input.T, values), own, state, memory)
-            self.states.append(state)
-            self.ways_back.append(back)
+            before, own = state, of_state[: at.units].T @ state
+            if self.is_gru:
+                own += of_state[-1, :, None]
+            state, memory, back = cell(np.dot(of_input.T, values), own, before, memory)
+            yield before, state, back
 
     def _matrices(self, flat: np.ndarray) -> list[np.ndarray]:
         at, width = self.at, (4 - self.is_gru) * self.at.units
@@ -235,9 +242,11 @@ class Recurrent:
         return np.split(both, [at.channels + 1])
 
     def forward(self, out: np.ndarray) -> None:
-        states = np.array(self.states[1:])
-        last = self.at.lengths.astype(np.intp)[None, None] - 1
-        out[0] = np.take_along_axis(states, last, axis=0) if self.at.ends_rows else states
+        for t, (_, state, _) in enumerate(self._steps()):
+            if not self.at.ends_rows:
+                out[0, t] = state
+            elif (ending := self.at.lengths == t + 1).any():
+                np.copyto(out[0, 0], state, where=ending)
 
     def backward(self, deltas: np.ndarray) -> np.ndarray:
         at, (of_input, of_state) = self.at, self._matrices(self.at.weights)
@@ -245,12 +254,12 @@ class Recurrent:
         gradient = np.empty_like(at.source)
         by_state: Any = 0
         by_memory: Any = 0
-        for t in reversed(range(at.x.size)):
+        for t, (before, _, back) in reversed([*enumerate(self._steps())]):
             by_state += deltas[0, 0] * (at.lengths == t + 1) if at.ends_rows else deltas[0, t]
-            first, second, by_state, by_memory = self.ways_back[t](by_state, by_memory)
+            first, second, by_state, by_memory = back(by_state, by_memory)
             by_state += of_state[: at.units] @ second
             by_input += self.inputs[t] @ first.T
-            by_own[: at.units] += self.states[t] @ second.T
+            by_own[: at.units] += before @ second.T
             if self.is_gru:
                 by_own[-1] += second.sum(axis=1)
             if at.wants_input:
