@@ -315,6 +315,11 @@ UNEVEN = [np.ones((n, 2)) for n in (5, 4, 3, 2, 6, 7)]
         ([Embedding(3, 2)], np.arange(12).reshape(6, 2), "has 3 at row 1.*codes, 0 to 2"),
         ([Embedding(3, 2)], np.full((6, 2), 0.5), "codes, 0 to 2"),
         ([Dense(1), Embedding(3, 2)], np.ones((6, 4)), "Layer 1 .*come first"),
+        (
+            [Conv2D(2, 2)],
+            [*rows(4, 4, 1)[1:], np.ones((5, 4, 1))],
+            "Images must all have one shape",
+        ),
         ([LayerNorm()], rows(4, 1), "two or more channels"),
     ],
 )
@@ -327,6 +332,13 @@ def test_one_step_of_many_channels_is_not_taken_for_channels_first_in_prediction
     X = rows(4, 9)
     prior = sl.sample_prior(sl.Model(sl.Sequential([GRU(2)])), X, np.arange(6), draws=3)
     assert prior.predict(X[:1, :1]).mean == pytest.approx(prior.predict([X[0, :1], X[1]]).mean[:1])
+
+
+@pytest.mark.parametrize("padding", [10**4, 2**31 - 1])
+def test_a_layer_too_large_for_memory_is_refused(padding):
+    network = sl.Sequential([Conv2D(4, 3, padding=padding), GlobalAveragePool()])
+    with pytest.raises(MemoryError, match=r"GiB of memory|limit is"):
+        sl.sample(sl.Model(network), rows(4, 4, 1), np.arange(6.0))
 
 
 def test_rows_to_predict_at_must_fit():

@@ -51,6 +51,16 @@ def test_a_forecast_sees_the_last_step(lengths):
     check(fit, *series(500, lengths, seed=1), rmse=1.3)
 
 
+def test_zero_heavy_counts_from_skewed_sequences_keep_their_total_and_get_a_verdict():
+    random = np.random.default_rng(0)
+    X = [random.lognormal(size=(n, 2)) for n in random.integers(2, 12, 2000)]
+    y = np.array([random.poisson(0.3 * row[:, 0].sum()) * (random.random() < 0.7) for row in X])
+    fit = sl.BNNRegressor(effort=0.5).fit(X[:600], y[:600])
+    assert fit.predict(X[600:]).sum() == pytest.approx(y[600:].sum(), rel=0.12)
+    assert fit.predictive(X[600:]).quantile(0.05).min() == 0
+    assert fit.posterior_.diagnose().checks
+
+
 def test_a_short_pattern_is_found_anywhere_in_a_long_sequence():
     random = np.random.default_rng(0)
     X, y = random.standard_normal((1400, 90, 2)), random.integers(2, size=1400)

@@ -35,12 +35,18 @@ class Sequences:
             return None
         rows = [arrays.as_array(f"X[{number}]", row) for number, row in enumerate(X)]
         for number, row in enumerate(rows):
-            if row.ndim > 2 or row.shape[1:] != rows[0].shape[1:] or not row.size:
+            if row.ndim > 2 and row.shape != rows[0].shape:
                 raise ValueError(
-                    f"X must have rows of one shape, or be sequences that differ only in their "
-                    f"steps and have some, as (steps, channels). But X[0] has shape "
+                    f"Images must all have one shape, but X[0] has {rows[0].shape}, and "
+                    f"X[{number}] has {row.shape}."
+                )
+            if row.shape[1:] != rows[0].shape[1:] or not row.size:
+                raise ValueError(
+                    "Sequences need the same channels, and at least one step, but X[0] has shape "
                     f"{rows[0].shape}, and X[{number}] has {row.shape}. Channels come last."
                 )
+        if rows[0].ndim > 2:
+            raise TypeError("X is an array of objects that holds images. Pass np.stack(X).")
         steps = np.concatenate(rows)
         return cls(steps.reshape(len(steps), -1), lengths)
 

@@ -29,7 +29,8 @@ _KEPT_PRODUCTS, _LEAST_KEPT = 1 << 28, 64
 _SECONDS_FOR_THOUSAND_ROWS, _GROWTH = 6.4, 0.65
 # Images and sequences get more, by the root of their multiply-adds a row over these.
 _TABLE_PRODUCTS, _MOST_EXTRA_TIME = 40_000, 9
-_COLD_TOLERANCE, _COLD_STEPS, _COLD_TRANSITIONS = 3.0, 64, 16
+# Their transitions are short, so that a chain has enough of them for the verdict.
+_SHORT_STEPS, _ENOUGH_TRANSITIONS, _COLD_TOLERANCE = 64, 32, 3.0
 # Gradients a chain: what an exact run needs, and what a small table has any use for.
 _LEAST_EXACT, _MOST_GRADIENTS = 2000, 100_000
 _LEAST_EPOCHS = 12
@@ -78,6 +79,14 @@ def _length(chains: int, transitions: float, warmup_share: float, program: Progr
     return RunLength(chains, warmup, draws, math.ceil(draws / kept))
 
 
+def _in_short_steps(epoch: float, epochs: float, cold: bool) -> SGHMC:
+    affordable = epochs * epoch / (_CHAINS * _ENOUGH_TRANSITIONS)
+    steps = math.ceil(max(epoch, min(affordable, _SHORT_STEPS)))
+    if cold:
+        return SGHMC(steps=steps, tolerance=_COLD_TOLERANCE, temperature=COLD)
+    return SGHMC(steps=steps)
+
+
 def plan(
     bound: BoundModel, method: Sampler | Method | None, effort: float, warm: bool, cold: bool
 ) -> Plan:
@@ -98,17 +107,16 @@ def plan(
     epochs = effort * seconds / _seconds_a_pass(bound, batch)  # of all chains together
     piloted = bound.program.likelihood.components > 0 and not bound.likelihood.hurdle
     warmup_share = 0.3 if warm else 0.5
-    if method is None and cold:
-        affordable = epochs * rows / batch / (_CHAINS * _COLD_TRANSITIONS)
-        steps = math.ceil(max(rows / batch, min(affordable, _COLD_STEPS)))
-        method = SGHMC(steps=steps, tolerance=_COLD_TOLERANCE, temperature=COLD)
-    elif method is None:
+    if method is None:
         # A refit is as exact as the fit that it goes on from. Few rows gain nothing from batches.
         exact = gradients / (_WARM_EFFORT if warm else 1) >= _LEAST_EXACT
-        exact = exact or (is_table and rows < 8 * batch)
-        method = MAMS() if exact else SGHMC(cyclical=epochs > 40 * _LEAST_EPOCHS)
+        if is_table:
+            exact = exact or rows < 8 * batch
+            method = MAMS() if exact else SGHMC(cyclical=epochs > 40 * _LEAST_EPOCHS)
+        else:
+            method = MAMS() if exact and not cold else _in_short_steps(rows / batch, epochs, cold)
     if isinstance(method, Langevin):
-        chains = _MORE_CHAINS if epochs > _AMPLE_EPOCHS else _CHAINS if cold else 2
+        chains = _MORE_CHAINS if epochs > _AMPLE_EPOCHS else 2 if is_table else _CHAINS
         steps = method.steps or default_steps(rows / batch, batch, method.cyclical)
         transitions = max(epochs / chains, _LEAST_EPOCHS) / (steps * batch / rows + 1 / 3)
         first = Plan(

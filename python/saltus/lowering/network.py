@@ -9,6 +9,7 @@ import numpy as np
 from saltus.lowering.program import ABSENT, BUFFER, OPERATION
 from saltus.model.graph import Activation, Graph, OperationKind
 
+_MAX_WIDTH = 2**31 - 1
 # The inputs of these can be dropped, since that is the same as zeroing some of their weights.
 _DROPS_INPUTS = (
     OperationKind.DENSE,
@@ -38,6 +39,10 @@ def lower_network(graph: Graph, extras: int, reports: int = ABSENT) -> dict[str,
     written = [(op.result, op.activation) for op in graph.operations]
     for number, (value, activation) in enumerate([(graph.inputs, Activation.IDENTITY), *written]):
         width, hidden = math.prod(value.shape), 0 < number < last
+        if width > _MAX_WIDTH:
+            raise MemoryError(
+                f"A layer makes rows of shape {value.shape}. The limit is {_MAX_WIDTH:,} values."
+            )
         first_unit = units if hidden and number in reported else ABSENT
         own = dropped.get(number, 0) * (hidden and readers[number] == 1)
         step_width = value.shape[-1] * value.ragged
