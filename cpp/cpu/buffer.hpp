@@ -138,7 +138,7 @@ class TileBuffer : public Buffer {
 
   // Calls visit(what takes one reader's gradient in the slot's values, by their offsets).
   template <class Visitor>
-  void with_delta_store(Index slot, Visitor visit) const {
+  SALTUS_FORMULA void with_delta_store(Index slot, Visitor visit) const {
     if (gathered_) return visit(Add{gathered_ + slot * panel_stride_});
     with_chain_rule(slot, visit);
   }
@@ -170,9 +170,9 @@ class TileBuffer : public Buffer {
  private:
   // Calls visit(what turns a gradient in the values into deltas, and stores them in the slot).
   template <class Visitor>
-  void with_chain_rule(Index slot, Visitor visit) const {
+  SALTUS_FORMULA void with_chain_rule(Index slot, Visitor visit) const {
     if (drops) return visit(StoreDelta<SavesSlope>{panel(slot), saved(slot)});
-    with_activation(activation, [&]<class Formula>(Formula) {
+    with_activation(activation, [&]<class Formula>(Formula) SALTUS_UNROLLED {
       if constexpr (std::is_same_v<Formula, Identity>) {
         visit(Store{panel(slot)});
       } else {

@@ -76,10 +76,10 @@ class TileNetwork {
 
   // Takes one of the source's panels to place `slot` of the tile. Returns its panel of outputs.
   float* forward(Index panel, Index slot) {
-    for (std::size_t o = 0; o < operations_.size(); ++o) {
-      if (buffers_[o].step_width) measure(network_.operations[o]);
-      std::visit([&](auto& operation) { operation.forward(panel, slot); }, operations_[o]);
-      if (buffers_[o].step_width) buffers_[o].clear_past_ends();
+    if (source_.lengths()) [[unlikely]] {
+      forward_sequences(panel, slot);
+    } else {
+      each_operation([=](auto& operation) SALTUS_UNROLLED { operation.forward(panel, slot); });
     }
     return buffers_.back().panel(slot);
   }
@@ -111,7 +111,7 @@ class TileNetwork {
   void finish_backward(float* gradient) {
     for (std::size_t o = operations_.size(); o-- > 0;) {
       buffers_[o].settle();
-      std::visit([&](auto& operation) { operation.backward(gradient); }, operations_[o]);
+      with(operations_[o], [&](auto& operation) { operation.backward(gradient); });
     }
   }
 
@@ -121,15 +121,31 @@ class TileNetwork {
   }
 
  private:
-  void measure(const Operation& operation) {
-    const Lengths* input =
-        operation.input ? buffers_[operation.input - 1].lengths() : source_.lengths();
-    buffers_[operation.output - 1].measure(*input, operation.x);
+  // Of unequal length.
+  [[gnu::noinline]] void forward_sequences(Index panel, Index slot) {
+    for (std::size_t o = 0; o < operations_.size(); ++o) {
+      const Operation& operation = network_.operations[o];
+      TileBuffer& output = buffers_[o];
+      if (output.step_width) {
+        const Index input = operation.input;
+        output.measure(input ? *buffers_[input - 1].lengths() : *source_.lengths(), operation.x);
+      }
+      with(operations_[o], [=](auto& each) { each.forward(panel, slot); });
+      if (output.step_width) output.clear_past_ends();
+    }
+  }
+
+  // A jump through a table would cost a narrow perceptron a few percent of its time.
+  template <class Visitor>
+  static SALTUS_FORMULA void with(TileOperation& operation, Visitor visit) {
+    if (Dense* dense = std::get_if<Dense>(&operation)) [[likely]]
+      return visit(*dense);
+    std::visit(visit, operation);
   }
 
   template <class Visitor>
   SALTUS_FORMULA void each_operation(Visitor visit) {
-    for (TileOperation& operation : operations_) std::visit(visit, operation);
+    for (TileOperation& operation : operations_) with(operation, visit);
   }
 
   const Source& source_;

@@ -36,7 +36,7 @@ class Dense : public Wired {
     if (packed_backward_) backward_ = pack(backward_, packed_backward_);
   }
 
-  void forward(Index panel, Index slot) const {
+  SALTUS_FORMULA void forward(Index panel, Index slot) const {
     const float* in = this->in(panel, slot);
     float* out = output_.panel(slot);
     // Inside a block, other activations would need registers that the sums hold.
@@ -62,10 +62,10 @@ class Dense : public Wired {
   }
 
   // The last operation is offered each panel while that is still in the nearest cache.
-  void start_backward(Index panel, float* gradient) const {
+  SALTUS_FORMULA void start_backward(Index panel, float* gradient) const {
     if (!goes_back_by_panels(gradient)) return;
-    with_constant<2>(outputs_, [&](auto outputs) {
-      input_->with_delta_store(panel, [&](auto finish) {
+    with_constant<2>(outputs_, [&](auto outputs) SALTUS_UNROLLED {
+      input_->with_delta_store(panel, [&](auto finish) SALTUS_UNROLLED {
         back_through_narrow_layer<outputs>(weights_, inputs_, bias_, input_->panel(panel),
                                            output_.panel(panel), vectors_in(source_.rows(), panel),
                                            gradient + start_, finish);
@@ -87,7 +87,7 @@ class Dense : public Wired {
       add_gradient(in, deltas, rows, gradient + start_, scratch_);
     }
     for (Index p = 0; input_ && p * panel_rows < rows; ++p) {
-      input_->with_delta_store(p, [&](auto finish) {
+      input_->with_delta_store(p, [&](auto finish) SALTUS_UNROLLED {
         multiply(backward_, output_.panel(p), vectors_in(rows, p), finish);
       });
     }
