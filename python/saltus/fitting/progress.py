@@ -77,14 +77,15 @@ def supervise(job: Callable[[], _Result], status: Status, progress: bool) -> _Re
 
     worker = threading.Thread(target=run, name="saltus", daemon=True)
     with _progress_bar(status) if progress else contextlib.nullcontext(lambda: None) as show:
-        worker.start()
         try:
+            worker.start()  # Ctrl-C may come while this waits, with the job already under way.
             while not finished.wait(_POLL_SECONDS):
                 show()
             show()
         finally:
             status.cancel[0] = 1
-            worker.join(_PATIENCE_SECONDS)
+            if finished.wait(_PATIENCE_SECONDS):
+                worker.join()
     if errors:
         raise errors.pop()
     return results.pop()
