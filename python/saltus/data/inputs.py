@@ -88,7 +88,8 @@ def features(
             )
         on_disk = False
     values = values.reshape(len(values), width)
-    scaling = Scaling(np.resize(scaling.center, width), np.resize(scaling.sd, width))
+    if width > len(scaling.center):
+        scaling = Scaling(np.resize(scaling.center, width), np.resize(scaling.sd, width))
     if on_disk:
         if values.dtype not in ELEMENTS or not values.flags.aligned:
             raise TypeError(

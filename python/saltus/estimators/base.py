@@ -140,9 +140,10 @@ class Estimator(BaseEstimator):
         options = {"missing_values": self.missing_values, "counts": rows.counts}
         options["labels"] = self._task == "classification"
         encoder: AnyEncoder
-        if len(rows.X.shape) > 2:
+        if len(rows.X.shape) > 2 and self._earlier() is not None:
+            encoder, sources = self.encoder_, None
+        elif len(rows.X.shape) > 2:
             encoder, sources = ChannelEncoder.fit(rows.X, missing_values=self.missing_values), None
-            encoder = encoder if self._earlier() is None else self.encoder_
         elif self._earlier() is None or not isinstance(self.encoder_, Encoder):
             encoder, sources = Encoder.fit(rows.X, rows.evidence, **options), None
         else:
